@@ -19,7 +19,9 @@ kiln_add_fuzzer(engine LIBRARIES kiln_engine)
 kiln_add_fuzzer(cache LIBRARIES kiln_engine)
 
 set(kilnexec ${PROJECT_SOURCE_DIR}/tools/kilnexec)
-kiln_add_fuzzer(flags SOURCES ${kilnexec}/console.cpp ${kilnexec}/options.cpp ${kilnexec}/shapes.cpp
-                LIBRARIES kiln::kiln headers::cli11 headers::fmt)
+set(flag_sources argument.cpp console.cpp flags.cpp foreign_flags.cpp help.cpp io_formats.cpp layer_types.cpp
+                 option_checks.cpp options.cpp shapes.cpp)
+list(TRANSFORM flag_sources PREPEND ${kilnexec}/)
+kiln_add_fuzzer(flags SOURCES ${flag_sources} LIBRARIES kiln::kiln headers::fmt)
 target_include_directories(fuzz_flags PRIVATE ${kilnexec})
 target_compile_options(fuzz_flags PRIVATE $<$<BOOL:${KILN_FUZZ}>:-fsanitize=fuzzer-no-link>)

@@ -9,15 +9,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::vector<std::string> arguments;
   std::istringstream lines(std::string(data, data + size));
   for (std::string line; std::getline(lines, line);) arguments.push_back(line);
-  std::vector<const char*> argv = {"kilnexec"};
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
 
   kiln::fuzz::is_accepted([&] {
-    const auto options = kilnexec::parse_options(static_cast<int>(argv.size()), argv.data());
-    if (!options || options->onnx.empty()) return;
+    const kilnexec::Options options = kilnexec::parse_options(arguments);
+    if (!options.builds()) return;
     const std::vector<std::string> inputs = {"x", "input:0"};
-    options->shapes.ranges(inputs);
-    options->input_files.resolve(inputs);
+    options.shapes.ranges(inputs);
+    for (const auto& [pair, files] : options.data) files.inputs.resolve(inputs);
   });
   return 0;
 }

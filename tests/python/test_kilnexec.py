@@ -46,7 +46,8 @@ def load(engine_file, target):
 
 
 def run(flags):
-    command = [KILNEXEC, "--warmUp=0", "--duration=0", *flags.split()]
+    briefly = [] if "--skipInference" in flags else ["--warmUp=0", "--duration=0"]
+    command = [KILNEXEC, *briefly, *flags.split()]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
@@ -98,6 +99,10 @@ def test_a_build_reports_its_time_size_and_device(target):
         (2, "--tacticSources=-cudnn,-CUBLAS_LT,+JIT_CONVOLUTIONS"),
         (1, "--shapes=x:1x3x8x8 --noCudaGraph"),
         (4, "--shapes=*:4x3x8x8 --includeDataTransfers"),
+        (2, "--noDataTransfers"),
+        (2, "--infStreams=3 --exposeDMA"),
+        (2, "--streams=2 --threads"),
+        (3, "--shapes=x:3x3x8x8 --allocationStrategy=runtime"),
     ],
 )
 def test_a_loaded_engine_computes_the_model(load, batch, flags):
@@ -155,6 +160,9 @@ def test_layers_and_their_times_are_reported(load, engine_file, target):
         (layer.name, layer.tactic) for layer in layers
     ]
     assert exported["Bindings"] == ["x", "features", "logits"]
+    first, last = exported["Layers"][0]["Inputs"], exported["Layers"][-1]["Outputs"]
+    assert all(tensor.keys() == {"Name", "Dimensions", "Format/Datatype"} for tensor in first + last)
+    assert [(tensor["Dimensions"], tensor["Format/Datatype"]) for tensor in last] == [([-1, 10], "Float")]
     count, *rows = read_json("p.json")
     assert count == {"count": 10} and [row["name"] for row in rows] == [layer.name for layer in layers]
     assert sum(row["percentage"] for row in rows) == pytest.approx(100)
@@ -263,14 +271,26 @@ def test_scalars_and_shapes_that_depend_on_data(target):
     ("flags", "message"),
     [
         ("", "pass --onnx=FILE or --loadEngine=FILE"),
-        ("--onnx=m.onnx --fp61", "unknown flag --fp61"),
+        ("--onnx=m.onnx --fp61", "unknown flag --fp61; did you mean --fp16?"),
+        ("--onnx=m.onnx --save-engine=e", "unknown flag --save-engine; did you mean --saveEngine?"),
+        ("--onnx=m.onnx --useSpinWiat", "did you mean --useSpinWait?"),
+        ("--onnx=m.onnx --frobnicate", "unknown flag --frobnicate (--help"),
         ("--onnx=m.onnx stray", "unknown flag stray"),
         ("--onnx= --fp16", "--onnx= needs a value"),
-        ("--onnx=m.onnx --loadEngine=e", "excludes"),
-        ("--onnx=m.onnx --fp16 --bf16", "excludes"),
+        ("--onnx --fp16", "--onnx needs a value"),
+        ("--onnx=m.onnx --fp16=0", "--fp16 takes no value"),
+        ("--onnx=m.onnx --stronglyTyped --fp16", "--stronglyTyped excludes --fp16"),
+        ("--onnx=m.onnx --int8 --stronglyTyped", "--stronglyTyped excludes --int8"),
+        ("--onnx=m.onnx --avgTiming=often", "--avgTiming: 'often' is not a number"),
+        ("--onnx=m.onnx --sparsity=half", "'half' is not one of disable, enable, force"),
+        ("--onnx=m.onnx --infStreams=0", "--infStreams must be 1 to"),
+        ("--onnx=m.onnx --getPlanVersionOnly", "needs --loadEngine"),
+        ("--loadEngine=m.onnx --getPlanVersionOnly", "not a TensorKiln engine"),
+        ("--onnx=m.onnx --timeRefit", "--timeRefit needs an engine that is built with --refit"),
+        ("--onnx=m.onnx --staticPlugins=absent.so", "absent.so"),
         ("--onnx=m.onnx --target=tpu", "unknown target 'tpu'"),
         ("--onnx=m.onnx --iterations=many", "--iterations"),
-        ("--onnx=m.onnx --duration=-1", "--duration must be zero or more"),
+        ("--onnx=m.onnx --duration=-2", "--duration must be zero or more"),
         ("--onnx=m.onnx --percentile=101", "--percentile must be 0 to 100"),
         ("--onnx=m.onnx --tacticSources=CUDNN", "'CUDNN' must start with + or -"),
         ("--onnx=m.onnx --tacticSources=-CUDNN,", "'' must start with + or -"),
@@ -341,6 +361,8 @@ def test_a_flag_that_does_nothing_is_pointed_out(load):
     warnings = passes(f"{load} --fp16 --skipInference --dumpProfile").stderr
     assert "--fp16 has no effect with --loadEngine" in warnings
     assert "--dumpProfile has no effect with --skipInference" in warnings
+    assert "--onnx has no effect with --loadEngine" in passes(f"{load} --onnx=m.onnx --skipInference").stderr
+    assert "--bf16 has no effect with --fp16" in passes(f"{BUILD} --fp16 --bf16").stderr
 
 
 def test_asking_for_a_missing_gpu_fails(without_gpu):
@@ -427,7 +449,8 @@ def test_the_disk_cache_spares_timing_unless_it_is_switched_off(monkeypatch, tim
 def test_a_workspace_size_has_a_unit_or_is_in_mib():
     for size in ("4096", "0.5G", "1024k", "1e30"):
         assert "workspace limit" not in passes(f"{BUILD} --memPoolSize=workspace:{size}").stderr
-    assert "workspace limit of 1" in passes(f"{BUILD} --memPoolSize=workspace:1B").stderr
+    for flag in ("--memPoolSize=workspace:1B", "--workspace=1B"):
+        assert "workspace limit of 1" in passes(f"{BUILD} {flag}").stderr
     for pool in ("workspace:", "workspace:-1", "workspace:nan", "workspace:1T", "workspace:1MB", "dlaSRAM:1"):
         assert "--memPoolSize" in fails(f"{BUILD} --memPoolSize={pool}")
 

@@ -19,6 +19,15 @@ std::string text(fmt::format_string<const Args&...> pattern, const Args&... argu
   return format_erased(pattern, fmt::make_format_args(arguments...));
 }
 
+template <class Texts>
+std::string joined(const Texts& items, std::string_view separator = ", ") {
+  std::string list;
+  for (const auto& item : items) list.append(separator).append(item);
+  return list.erase(0, separator.size());
+}
+
+inline double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
+
 /// Ends the run because of something that the user passed.
 template <class... Args>
 [[noreturn]] void reject(fmt::format_string<const Args&...> pattern, const Args&... arguments) {

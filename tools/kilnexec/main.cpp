@@ -1,108 +1,127 @@
-#include <chrono>
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
+#include <list>
 #include <new>
-#include <utility>
 
 #include "console.h"
-#include "inference.h"
-#include "kiln/build.h"
-#include "kiln/onnx.h"
+#include "dumps.h"
+#include "engine_source.h"
+#include "exports.h"
+#include "help.h"
+#include "inputs.h"
+#include "kiln/plugin.h"
 #include "options.h"
 #include "report.h"
-#include "timing.h"
-#include "timing_cache_file.h"
 
 namespace kilnexec {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+/// Hides the other GPUs, which works only until the driver has started.
+void select_gpu(int number) {
+  constexpr const char* kVariable = "CUDA_VISIBLE_DEVICES";
+  std::string device = std::to_string(number);
+  if (const char* visible = std::getenv(kVariable)) {
+    const std::vector<std::string_view> devices = split(visible, ',');
+    if (number >= std::ssize(devices)) reject("--device={}: {} is only '{}'", number, kVariable, visible);
+    device = devices[static_cast<std::size_t>(number)];
+  }
+  setenv(kVariable, device.c_str(), 1);
+  if (!kiln::has_gpu()) reject("--device={}: there is no such GPU", number);
 }
 
-double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
-
-kiln::Logger logger_for(const Options& options) {
-  return {options.verbose ? kiln::Severity::Verbose : kiln::Severity::Info, write_log};
+void load_plugins(const std::vector<Argument>& libraries) {
+  for (const auto& [flag, path] : libraries) {
+    kiln::load_plugin_library(path);
+    info("Loaded the plugin library {}", path);
+    if (flag == "--setPluginsToSerialize")
+      warn("{}: an engine holds no library, so '{}' must be loaded wherever the engine is", flag, path);
+  }
 }
 
-kiln::Engine build_engine(const Options& options) {
-  const Clock::time_point start = Clock::now();
-  kiln::Network network = kiln::import_onnx(std::filesystem::path(options.onnx));
-  const kiln::BuildOptions settings{
-      .target = options.target,
-      .precision = options.precision,
-      .allow_tf32 = !options.no_tf32,
-      .profiles = options.shapes.ranges(names_of(network.inputs())),
-      .cpu_threads = options.cpu_threads,
-      .tactic_sources = options.tactic_sources,
-      .logger = logger_for(options),
-      .progress = show_progress,
-      .optimization_level = options.optimization_level,
-      .time_budget = options.build_budget_s,
-      .allow_device_mismatch = options.allow_device_mismatch,
-      .error_on_timing_cache_miss = options.error_on_cache_miss,
-      .disk_cache = {.timings = !options.no_builder_cache, .kernels = !options.no_compilation_cache},
-      .refit = options.refit,
-      .workspace_limit = options.workspace_limit};
-  kiln::Engine engine = options.timing_cache_file.empty() || options.no_builder_cache
-                            ? kiln::build(std::move(network), settings)
-                            : build_with_cache_file(std::move(network), settings, options.timing_cache_file);
-  info("Engine built in {:.4f} sec.", seconds_since(start));
-  return engine;
+void report_engine(const kiln::Engine& engine, const Options& options) {
+  const int profile = options.shapes.used_profile;
+  if (options.dump_shape_ranges) print_shape_ranges(engine);
+  if (options.dump_memory) print_memory_use(engine, profile);
+  if (options.dump_refit) print_weights(engine);
+  if (options.dump_layer_info) print_layers(engine, profile);
+  if (!options.export_layer_info.empty()) export_layers(engine, profile, options.export_layer_info);
 }
 
-kiln::Engine load_engine(const Options& options) {
-  const Clock::time_point start = Clock::now();
-  kiln::Engine engine = kiln::Engine::load(options.load_engine, {.target = options.target,
-                                                                 .cpu_threads = options.cpu_threads,
-                                                                 .tactic_sources = options.tactic_sources,
-                                                                 .logger = logger_for(options)});
-  info("Engine deserialized in {:.4f} sec.", seconds_since(start));
-  return engine;
+std::list<Inference> set_up_streams(const kiln::Engine& engine, const Options& options) {
+  const std::vector<NamedTensor> inputs =
+      make_inputs(engine, options.shapes,
+                  options.data.empty() ? PerTensor<std::string>() : options.data.begin()->second.inputs);
+  std::list<Inference> inferences;
+  for (int stream = 0; stream < options.streams; ++stream) {
+    Inference& inference = inferences.emplace_back(engine, options.shapes.used_profile, inputs);
+    inference.context().set_graph_replay(options.replay_graphs);
+    if (options.allocation)
+      info("Context {} has {:g} MiB of memory", stream,
+           mebibytes(inference.lend_memory(*options.allocation)));
+  }
+  inferences.front().log_outputs();
+  if (!engine.device().is_gpu()) info("On the CPU there are no transfers and no CUDA graphs");
+  return inferences;
 }
 
-kiln::Engine refit_engine(const kiln::Engine& engine, const Options& options) {
-  const Clock::time_point start = Clock::now();
-  const kiln::Network network = kiln::import_onnx(std::filesystem::path(options.refit_from_onnx));
-  kiln::Engine refitted = engine.refitted_from(network, logger_for(options));
-  info("Engine refitted in {:.4f} sec.", seconds_since(start));
-  return refitted;
-}
-
-void run_inference(const kiln::Engine& engine, const Options& options) {
-  const std::vector<std::string> inputs = names_of(engine.inputs());
-  Inference inference(engine, options.shapes.used_profile, options.shapes.run.resolve(inputs),
-                      options.input_files.resolve(inputs));
-  inference.context().set_graph_replay(!options.no_cuda_graph);
-
-  const Timings timings = time_inference(inference, options.timing);
+void report_timings(const Timings& timings, const Options& options) {
+  print_trace(timings, options.runs_per_average);
   print_summary(timings, options.percentiles);
   if (!options.export_times.empty()) export_times(timings, options.export_times);
-  if (options.dump_output) print_outputs(inference.outputs());
-  if (!options.export_output.empty()) export_outputs(inference.outputs(), options.export_output);
+}
 
+void report_tensors(const kiln::Engine& engine, Inference& inference, const Options& options) {
+  if (options.dump_output) print_outputs(inference.tensors(Role::Output));
+  if (!options.export_output.empty()) export_outputs(inference.tensors(Role::Output), options.export_output);
+  if (options.dump_raw_bindings) dump_raw_bindings(inference, options);
+  dump_debug_tensors(engine, inference, options);
+}
+
+void report_profile(Inference& inference, const Options& options) {
   if (!options.dump_profile && options.export_profile.empty()) return;
   const Profile profile = profile_layers(inference, options.timing);
   if (options.dump_profile) print_profile(profile);
   if (!options.export_profile.empty()) export_profile(profile, options.export_profile);
 }
 
-void run(const Options& options) {
-  kiln::Engine engine = options.onnx.empty() ? load_engine(options) : build_engine(options);
-  if (!options.refit_from_onnx.empty()) engine = refit_engine(engine, options);
-  if (!options.save_engine.empty()) {
-    engine.save(options.save_engine);
-    info("Created engine with size: {:g} MiB", mebibytes(std::filesystem::file_size(options.save_engine)));
+/// `inference` has run on the inputs of the first pair.
+void check_accuracy(const kiln::Engine& engine, Inference& inference, const Options& options) {
+  std::vector<std::string> inaccurate;
+  for (const auto& [pair, files] : options.data) {
+    if (pair != options.data.begin()->first) {
+      inference.replace_inputs(make_inputs(engine, options.shapes, files.inputs));
+      inference.enqueue();
+    }
+    const std::vector<NamedTensor> outputs = inference.tensors(Role::Output);
+    const auto references = files.references.resolve(names_of(outputs), "output");
+    std::ranges::move(inaccurate_outputs(outputs, references, pair, options.accuracy),
+                      std::back_inserter(inaccurate));
   }
-  const int profile = options.shapes.used_profile;
-  if (options.dump_shape_ranges) print_shape_ranges(engine);
-  if (options.dump_refit) print_weights(engine);
-  if (options.dump_layer_info) print_layers(engine, profile);
-  if (!options.export_layer_info.empty()) export_layers(engine, profile, options.export_layer_info);
+  if (!inaccurate.empty())
+    reject("the loss is over --accuracyThreshold={:g} for {}", options.accuracy.threshold,
+           joined(inaccurate));
+}
+
+void run_inference(const kiln::Engine& engine, const Options& options) {
+  if (engine.lacks_weights())
+    reject("the engine was saved without its weights; give them with --refitFromOnnx");
+  debug_files(engine, options);
+  std::list<Inference> inferences = set_up_streams(engine, options);
+  report_timings(time_inference(inferences, options.timing), options);
+  report_tensors(engine, inferences.front(), options);
+  report_profile(inferences.front(), options);
+  if (options.has("--loadRefOutputs")) check_accuracy(engine, inferences.front(), options);
+}
+
+void run(const Options& options) {
+  if (options.version_only) return print_plan_version(options.load_engine);
+  if (options.device > 0 && options.may_open_gpu()) select_gpu(options.device);
+  load_plugins(options.plugin_libraries);
+  const kiln::Engine engine = prepare_engine(options);
+  report_engine(engine, options);
+  if (options.time_refit) time_refit(engine);
+  if (options.time_deserialize) return time_deserialization(engine, options);
   if (options.skip_inference) return;
   if (!engine.device().is_present() && !options.save_engine.empty()) {
     info("Skipped inference, as the engine is for {}", engine.device().description());
@@ -111,31 +130,37 @@ void run(const Options& options) {
   run_inference(engine, options);
 }
 
-/// The first and last lines of the output.
-void print_status(const char* status, int argc, const char* const* argv) {
-  std::string line = text("&&&& {} TensorKiln.kilnexec [TensorKiln v{}] #", status, kiln::version());
-  for (int i = 0; i < argc; ++i) line += text(" {}", argv[i]);
-  std::puts(line.c_str());
+/// The first and last lines of the output. Scripts look for them word for word, so they are those of the
+/// trtexec whose flags these are.
+void print_status(const char* status, const std::vector<std::string>& command) {
+  std::puts(
+      text("&&&& {} TensorRT.trtexec [TensorRT v101600] [b0] # {}", status, joined(command, " ")).c_str());
   std::fflush(stdout);
 }
 
-}  // namespace
-}  // namespace kilnexec
-
-int main(int argc, char** argv) {
-  using namespace kilnexec;
+int run_command(const std::vector<std::string>& command) {
+  const auto words = std::span(command).subspan(command.empty() ? 0 : 1);
+  const auto has = [&](std::string_view flag) { return std::ranges::count(words, flag) > 0; };
+  if (has("--help") || has("-h") || has("--version")) {
+    std::fputs((has("--version") ? text("TensorKiln {}\n", kiln::version()) : help_text()).c_str(), stdout);
+    return EXIT_SUCCESS;
+  }
+  print_status("RUNNING", command);
   try {
-    const std::optional<Options> options = parse_options(argc, argv);
-    if (!options) return EXIT_SUCCESS;
-    print_status("RUNNING", argc, argv);
-    run(*options);
-    print_status("PASSED", argc, argv);
+    info("This is kilnexec of TensorKiln {}, which takes the flags of TensorRT's trtexec", kiln::version());
+    run(parse_options(words));
+    print_status("PASSED", command);
     return EXIT_SUCCESS;
   } catch (const std::bad_alloc&) {
     write_log(kiln::Severity::Error, "out of host memory");
   } catch (const std::exception& error) {
     write_log(kiln::Severity::Error, error.what());
   }
-  print_status("FAILED", argc, argv);
+  print_status("FAILED", command);
   return EXIT_FAILURE;
 }
+
+}  // namespace
+}  // namespace kilnexec
+
+int main(int argc, char** argv) { return kilnexec::run_command({argv, argv + argc}); }

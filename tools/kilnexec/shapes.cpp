@@ -1,36 +1,11 @@
 #include "shapes.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "console.h"
 
 namespace kilnexec {
 namespace {
-
-constexpr auto kNowhere = std::string_view::npos;
-
-/// Splits at each `separator` that is not inside single quotes.
-std::vector<std::string_view> split(std::string_view list, char separator) {
-  std::vector<std::string_view> parts;
-  bool quoted = false;
-  std::size_t start = 0;
-  for (std::size_t i = 0; i < list.size(); ++i) {
-    if (list[i] == '\'') quoted = !quoted;
-    if (list[i] != separator || quoted) continue;
-    parts.push_back(list.substr(start, i - start));
-    start = i + 1;
-  }
-  parts.push_back(list.substr(start));
-  return parts;
-}
-
-bool matches(std::string_view pattern, std::string_view name) {
-  const std::size_t star = pattern.find('*');
-  if (star == kNowhere) return pattern == name;
-  return name.size() + 1 >= pattern.size() && name.starts_with(pattern.substr(0, star)) &&
-         name.ends_with(pattern.substr(star + 1));
-}
 
 kiln::Extents parse_shape(std::string_view flag, std::string_view shape) {
   kiln::Extents extents;
@@ -53,47 +28,9 @@ const kiln::Extents* find(const std::map<std::string, kiln::Extents>& shapes, co
 
 }  // namespace
 
-template <class Value>
-std::map<std::string, Value> PerInput<Value>::resolve(const std::vector<std::string>& inputs) const {
-  std::map<std::string, Value> values;
-  for (const auto& [pattern, value] : entries) {
-    bool used = false;
-    for (const std::string& input : inputs) {
-      if (!matches(pattern, input)) continue;
-      used = true;
-      if (pattern == input || !values.contains(input)) values[input] = value;
-    }
-    if (used) continue;
-    std::string known;
-    for (const std::string& input : inputs) known += text("{}'{}'", known.empty() ? "" : ", ", input);
-    reject("{}: there is no input '{}'; the inputs are: {}", flag, pattern, known.empty() ? "none" : known);
-  }
-  return values;
-}
-
-template struct PerInput<std::string>;
-template struct PerInput<kiln::Extents>;
-
-PerInput<std::string> parse_per_input(std::string flag, std::string_view list) {
-  PerInput<std::string> parsed{std::move(flag), {}};
-  if (list.empty()) return parsed;
-  for (const std::string_view entry : split(list, ',')) {
-    // A shell strips bare quotes, so an unquoted name runs to the last colon.
-    const bool quoted = entry.starts_with('\'');
-    const std::size_t end = quoted ? entry.find("':", 1) : entry.rfind(':');
-    if (end == kNowhere || end == 0) reject("{}: '{}' is not of the form name:value", parsed.flag, entry);
-    const std::string name(quoted ? entry.substr(1, end - 1) : entry.substr(0, end));
-    if (std::ranges::any_of(parsed.entries, [&](const auto& earlier) { return earlier.first == name; })) {
-      reject("{}: '{}' is given twice", parsed.flag, name);
-    }
-    parsed.entries.emplace_back(name, entry.substr(end + (quoted ? 2 : 1)));
-  }
-  return parsed;
-}
-
-PerInput<kiln::Extents> parse_shapes(std::string flag, std::string_view list) {
-  PerInput<kiln::Extents> parsed{std::move(flag), {}};
-  for (const auto& [name, shape] : parse_per_input(parsed.flag, list).entries) {
+PerTensor<kiln::Extents> parse_shapes(const Argument& argument) {
+  PerTensor<kiln::Extents> parsed{argument.flag, {}};
+  for (const auto& [name, shape] : parse_per_tensor(argument).entries) {
     parsed.entries.emplace_back(name, parse_shape(parsed.flag, shape));
   }
   return parsed;
@@ -128,9 +65,13 @@ std::vector<kiln::InputShapes> ShapeFlags::ranges(const std::vector<std::string>
 }
 
 std::string shape_text(const kiln::Extents& shape) {
-  std::string sizes;
-  for (const std::int64_t size : shape) sizes += text("{}{}", sizes.empty() ? "" : "x", size);
-  return sizes.empty() ? "scalar" : sizes;
+  return shape.empty() ? "scalar" : joined_sizes(shape, "x");
+}
+
+std::string joined_sizes(const kiln::Extents& shape, std::string_view separator) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape) sizes.push_back(std::to_string(size));
+  return joined(sizes, separator);
 }
 
 }  // namespace kilnexec

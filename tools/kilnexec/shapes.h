@@ -5,34 +5,23 @@
 #include <string_view>
 #include <vector>
 
+#include "argument.h"
 #include "kiln/build.h"
 
 namespace kilnexec {
 
-/// The value of a flag of the form `name:value,name:value`. A name may hold one `*`.
-template <class Value>
-struct PerInput {
-  std::string flag;
-  std::vector<std::pair<std::string, Value>> entries;
-
-  /// The value of each of `inputs` that is named. An exact name beats a pattern, and an entry that matches
-  /// no input is an error.
-  std::map<std::string, Value> resolve(const std::vector<std::string>& inputs) const;
-};
-
-PerInput<std::string> parse_per_input(std::string flag, std::string_view list);
-PerInput<kiln::Extents> parse_shapes(std::string flag, std::string_view list);
+PerTensor<kiln::Extents> parse_shapes(const Argument& argument);
 
 struct ProfileFlags {
-  PerInput<kiln::Extents> min{"--minShapes"};
-  PerInput<kiln::Extents> opt{"--optShapes"};
-  PerInput<kiln::Extents> max{"--maxShapes"};
+  PerTensor<kiln::Extents> min{"--minShapes"};
+  PerTensor<kiln::Extents> opt{"--optShapes"};
+  PerTensor<kiln::Extents> max{"--maxShapes"};
 
   kiln::InputShapes ranges(const std::vector<std::string>& inputs) const;
 };
 
 struct ShapeFlags {
-  PerInput<kiln::Extents> run;
+  PerTensor<kiln::Extents> run;
   /// By the number of the last --profile before them.
   std::map<int, ProfileFlags> profiles = {{0, {}}};
   int current_profile = 0;
@@ -44,6 +33,7 @@ struct ShapeFlags {
 
 /// "1x3x224x224" or "scalar".
 std::string shape_text(const kiln::Extents& shape);
+std::string joined_sizes(const kiln::Extents& shape, std::string_view separator);
 
 template <class Tensors>
 std::vector<std::string> names_of(const Tensors& tensors) {

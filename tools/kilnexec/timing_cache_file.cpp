@@ -1,38 +1,16 @@
 #include "timing_cache_file.h"
 
-#include <atomic>
-#include <csignal>
 #include <filesystem>
 #include <stdexcept>
 
 #include "console.h"
+#include "interrupt.h"
 
 namespace kilnexec {
 namespace {
 
-std::atomic<bool> was_interrupted = false;
-
-/// For its lifetime, the first such signal only sets `was_interrupted`.
-class DeferredSignal {
- public:
-  explicit DeferredSignal(int number) : number_(number) {
-    struct sigaction action{};
-    action.sa_handler = [](int) { was_interrupted = true; };
-    action.sa_flags = SA_RESETHAND | SA_RESTART;
-    sigaction(number_, nullptr, &usual_);
-    if (usual_.sa_handler != SIG_IGN) sigaction(number_, &action, nullptr);
-  }
-  DeferredSignal(const DeferredSignal&) = delete;
-  DeferredSignal& operator=(const DeferredSignal&) = delete;
-  ~DeferredSignal() { sigaction(number_, &usual_, nullptr); }
-
- private:
-  int number_;
-  struct sigaction usual_{};
-};
-
 void stop_if_interrupted() {
-  if (was_interrupted) throw std::runtime_error("the build was interrupted");
+  if (was_interrupted()) throw std::runtime_error("the build was interrupted");
 }
 
 kiln::TimingCache read_cache(const std::string& path, const kiln::Logger& logger) {
@@ -57,8 +35,7 @@ void write_cache(const kiln::TimingCache& cache, const std::string& path) {
 }
 
 kiln::Engine build_until_interrupted(kiln::Network&& network, kiln::BuildOptions options) {
-  const DeferredSignal interrupt(SIGINT);
-  const DeferredSignal terminate(SIGTERM);
+  const DeferredInterrupts deferred;
   options.progress = [show = options.progress](const kiln::BuildProgress& progress) {
     stop_if_interrupted();
     show(progress);
