@@ -26,7 +26,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Modules.cmake)
 
 # Each module may use only those before it.
-set(KILN_MODULES support shape ir ops network onnx passes fuse tune cpu)
+set(KILN_MODULES support shape ir ops plugin network onnx passes fuse tune cpu)
 if(KILN_HAS_CUDA)
   list(APPEND KILN_MODULES cuda)
 endif()
@@ -36,6 +36,7 @@ foreach(module IN LISTS KILN_MODULES)
 endforeach()
 
 include(cmake/Library.cmake)
+add_subdirectory(compat/tensorrt)
 add_subdirectory(tools/kilnexec)
 if(KILN_PYTHON)
   add_subdirectory(python)
@@ -45,4 +46,7 @@ if(KILN_TESTS)
   add_subdirectory(tests)
   add_subdirectory(tests/install)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
+  # The Python tests load this one.
+  set_target_properties(hard_shrink_plugin PROPERTIES
+    EXCLUDE_FROM_ALL OFF LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()

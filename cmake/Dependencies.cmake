@@ -24,7 +24,6 @@ function(kiln_find_headers name header repository tag folder)
   add_library(headers::${name} ALIAS kiln_headers_${name})
 endfunction()
 
-kiln_find_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2 include)
 kiln_find_headers(fmt fmt/core.h fmtlib/fmt 9.1.0 include)
 kiln_find_headers(highway hwy/highway.h google/highway 1.0.3 .)
 kiln_find_headers(json nlohmann/json.hpp nlohmann/json v3.11.2 single_include)

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,6 +59,8 @@ struct BuildOptions {
   Precision precision = Precision::Float32;
   /// Lets tensor cores round float32 matrix operands to TF32.
   bool allow_tf32 = true;
+  /// The names of layers whose operands and results stay in float32, whatever the `precision`.
+  std::set<std::string> float32_layers;
   /// The one optimisation profile.
   InputShapes shapes;
   /// Several, in place of `shapes`. Each is optimised and tuned on its own, and a context uses one of them.

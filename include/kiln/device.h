@@ -25,6 +25,9 @@ struct DeviceMemory {
   void* data() const { return address.get(); }
 };
 
+/// Whether this process can see an NVIDIA GPU, even one that TensorKiln cannot use.
+KILN_API bool has_gpu();
+
 /// The processor that an engine runs on. On the CPU, device memory is host memory.
 class KILN_API Device {
  public:
@@ -61,6 +64,8 @@ class KILN_API Device {
     virtual double milliseconds_since(const Event& earlier) = 0;
   };
   std::unique_ptr<Event> create_event() const;
+  /// Records an event of the caller's (`cudaEvent_t` or `CUevent`). The CPU ignores it.
+  void record_event(void* event, Stream stream) const;
 
  private:
   std::shared_ptr<tune::Backend> backend_;

@@ -14,11 +14,10 @@
 #include "kiln/device.h"
 #include "kiln/export.h"
 #include "kiln/logger.h"
+#include "kiln/network.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
-
-class Network;
 
 /// An input or output of an engine.
 struct TensorInfo {
@@ -69,6 +68,11 @@ struct LoadOptions {
   int cpu_threads = 0;
   TacticSources tactic_sources;
   Logger logger;
+};
+
+struct SaveOptions {
+  /// Leaves out the weights of a refittable engine. Once loaded, it runs only after a refit of them all.
+  bool strip_weights = false;
 };
 
 using TensorMap = std::map<std::string, Tensor>;
@@ -128,8 +132,10 @@ class KILN_API Engine {
   static Engine load(const std::filesystem::path& path, const LoadOptions& options = {});
   static Engine deserialize(std::span<const std::byte> bytes, const LoadOptions& options = {});
   /// Replaces the file whole or not at all.
-  void save(const std::filesystem::path& path) const;
-  std::vector<std::byte> serialize() const;
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  std::vector<std::byte> serialize(const SaveOptions& options = {}) const;
+  /// The size of that, found without making it.
+  std::size_t serialized_size(const SaveOptions& options = {}) const;
 
   /// Optimisation profiles are counted from 0, in the order that the build was given them.
   int profile_count() const;
@@ -138,12 +144,16 @@ class KILN_API Engine {
   std::vector<LayerInfo> layers(int profile = 0) const;
   MemoryUse memory_use(int profile = 0) const;
   Device device() const;
+  /// That of the network.
+  const Metadata& metadata() const;
 
   /// Any number of contexts may use one profile.
   Context create_context(int profile = 0) const;
 
-  /// Whether it was built with BuildOptions::refit. Otherwise the next three are errors.
+  /// Whether it was built with BuildOptions::refit. Otherwise the last three are errors.
   bool is_refittable() const;
+  /// Whether it was saved without its weights, which read as zeros until it is refitted.
+  bool lacks_weights() const;
   /// The weights that may be replaced, by their names in the network. Their elements must not be changed.
   TensorMap weights() const;
   /// An engine with these weights in place of its own, made without timing or compiling. Each must keep its

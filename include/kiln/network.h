@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,7 @@
 namespace kiln {
 
 class Network;
+class Plugin;
 
 /// One axis of an input: a size, or a dynamic dimension. Dynamic dimensions of one name have one size.
 struct Dimension {
@@ -65,7 +67,7 @@ struct KILN_API Attribute {
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 /// One use of an operator, with ONNX's names and meaning. docs/operators.md lists the operators.
-struct Layer {
+struct KILN_API Layer {
   static constexpr int kDefaultOpset = 23;
 
   /// Such as "Conv".
@@ -80,7 +82,17 @@ struct Layer {
   std::string domain;
   /// The version of the domain whose definition of `op` applies.
   int opset = kDefaultOpset;
+  /// If set, it computes the layer. Loading the engine takes the plugin that is registered as `op`.
+  std::shared_ptr<const Plugin> plugin;
+
+  /// The names that its subgraphs read from around it.
+  std::set<std::string_view> captured_names() const;
+  /// Has it read the tensor `to` wherever it read `from`, in its subgraphs too.
+  void replace_uses(const std::string& from, const std::string& to);
 };
+
+/// Text that an application wants to find again in the engine.
+using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// A model as it was written: layers, in any order, joined by the names of tensors. It may be edited freely,
 /// and is checked when it is built. Copies share the constants' elements.
@@ -122,6 +134,8 @@ class KILN_API Network {
   Layer& add_layer(Layer layer);
   /// Makes `tensor` an output, called `name` if one is given.
   void mark_output(std::string tensor, std::string name = {});
+  /// As Layer::replace_uses, for every layer and output.
+  void replace_uses(const std::string& from, const std::string& to);
   /// `stem` with a suffix, which no layer or tensor of this network has as its name. It reads every layer.
   std::string unique_name(std::string_view stem) const;
   /// An empty network for an If, Loop or Scan of this one. The names that it makes up start with `name`, so
@@ -136,6 +150,8 @@ class KILN_API Network {
   Constants& constants() { return constants_; }
   const NarrowTypes& narrow_types() const { return narrow_types_; }
   NarrowTypes& narrow_types() { return narrow_types_; }
+  const Metadata& metadata() const { return metadata_; }
+  Metadata& metadata() { return metadata_; }
   const std::list<Layer>& layers() const { return layers_; }
   std::list<Layer>& layers() {
     noted_layers_ = 0;
@@ -150,6 +166,7 @@ class KILN_API Network {
   std::vector<Output> outputs_;
   Constants constants_;
   NarrowTypes narrow_types_;
+  Metadata metadata_;
   std::list<Layer> layers_;
   std::string prefix_;
   /// No name of the first `noted_layers_` layers ends in `free_number_` or a larger number.

@@ -16,6 +16,7 @@
 #include "kiln/build.h"
 #include "kiln/error.h"
 #include "kiln/onnx.h"
+#include "kiln/plugin.h"
 
 namespace kiln::python {
 namespace {
@@ -271,7 +272,9 @@ void bind_engine(nb::module_& module) {
            })
       .def("device", &Engine::device)
       .def("create_context", &Engine::create_context, WithoutGil())
-      .def("save", &Engine::save, WithoutGil())
+      .def(
+          "save", [](const Engine& engine, const std::filesystem::path& path) { engine.save(path); },
+          WithoutGil())
       .def("serialize", serialize<Engine>)
       .def("is_refittable", &Engine::is_refittable)
       .def("weights", describe_weights)
@@ -338,6 +341,7 @@ void bind_module(nb::module_& module) {
   module.def("build", build_engine, nb::arg("model"), nb::arg("options"), nb::arg("profiles"),
              nb::arg("progress").none());
   module.def("load", load_engine);
+  module.def("load_plugin_library", load_plugin_library);
   module.def("version", version);
 }
 

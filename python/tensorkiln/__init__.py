@@ -17,6 +17,7 @@ from tensorkiln._errors import (
     UnsupportedError,
 )
 from tensorkiln._info import LayerInfo, LayerTime, MemoryUse, TensorInfo
+from tensorkiln._plugins import load_plugin_library
 from tensorkiln._timing_cache import TimingCache
 
 __version__: str = _native.version()
@@ -37,4 +38,5 @@ __all__ = [
     "UnsupportedError",
     "build",
     "load",
+    "load_plugin_library",
 ]

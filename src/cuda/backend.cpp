@@ -59,6 +59,7 @@ class GpuBackend final : public PlanningBackend {
   void synchronize(Stream stream) override { gpu_->synchronize(stream); }
   std::shared_ptr<const Stream> create_stream() override { return gpu_->create_stream(); }
   std::unique_ptr<Device::Event> create_event() override { return gpu_->create_event(); }
+  void record_event(void* event, Stream stream) override { gpu_->record_event(event, stream); }
   std::unique_ptr<tune::Recording> record(const std::function<void(Stream)>& enqueue) override {
     return gpu_->record(enqueue);
   }

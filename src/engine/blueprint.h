@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,9 +47,13 @@ struct Blueprint {
   std::vector<Profile> profiles;
   Precision precision = Precision::Float32;
   bool allow_tf32 = true;
+  std::set<std::string> float32_layers;
   std::optional<std::size_t> workspace_limit;
+  Metadata metadata;
   /// Only in a refittable engine.
   std::optional<Origin> origin;
+  /// The weights that a refit may replace are all zeros.
+  bool lacks_weights = false;
 
   // ---- Caches, any entry of which may be missing
 

@@ -27,7 +27,7 @@ void check_guards(std::span<const ir::Guard> guards, const Bindings& sizes) {
 }
 
 BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune::Backend& backend,
-                           const Bindings& sizes)
+                           const Bindings& sizes, PluginKernels& plugins)
     : segment_(&segment) {
   check_guards(segment.guards, sizes);
 
@@ -53,8 +53,9 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
   temporary_bytes_ = plan.bytes;
 
   for (const auto& layer : segment.layers) {
-    std::unique_ptr<tune::Launch> bound = layer->bind(backend, sizes);
+    std::unique_ptr<tune::Launch> bound = layer->bind(backend, sizes, plugins);
     if (!bound) continue;
+    may_be_recorded_ = may_be_recorded_ && layer->may_be_recorded();
     scratch_bytes_ = std::max(scratch_bytes_, bound->scratch_bytes());
     layers_.push_back({layer.get(), std::move(bound), std::vector<void*>(layer->buffers().size())});
   }
@@ -66,7 +67,8 @@ void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   placement_.assign(1, arena);
   for (const BufferId id : segment_->externals) placement_.push_back(addresses[id]);
 
-  const bool may_record = workspace.may_record && !workspace.is_captured && workspace.step_times == nullptr;
+  const bool may_record =
+      may_be_recorded_ && workspace.may_record && !workspace.is_captured && workspace.step_times == nullptr;
   std::unique_ptr<tune::Recording>* recording = may_record ? recordings_.find(placement_) : nullptr;
   if (recording != nullptr && *recording) return (*recording)->replay(workspace.stream);
 

@@ -30,7 +30,8 @@ class BoundSegment {
   };
 
   /// Checks the segment's guards.
-  BoundSegment(const Program& program, const Segment& segment, tune::Backend& backend, const Bindings& sizes);
+  BoundSegment(const Program& program, const Segment& segment, tune::Backend& backend, const Bindings& sizes,
+               PluginKernels& plugins);
 
   /// The buffers that need memory before `run`.
   const std::vector<Creation>& creations() const { return creations_; }
@@ -43,7 +44,7 @@ class BoundSegment {
 
  private:
   struct BoundLayer {
-    const Layer* layer = nullptr;
+    const SegmentLayer* layer = nullptr;
     std::unique_ptr<tune::Launch> launch;
     std::vector<void*> operands;
   };
@@ -57,6 +58,7 @@ class BoundSegment {
   const Segment* segment_;
   std::vector<Creation> creations_;
   std::vector<BoundLayer> layers_;
+  bool may_be_recorded_ = true;
   /// One for each temporary. Scratch follows them.
   std::vector<std::size_t> offsets_;
   std::size_t temporary_bytes_ = 0;

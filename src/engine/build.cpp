@@ -13,6 +13,7 @@
 #include "engine/timing_cache.h"
 #include "engine/weight_store.h"
 #include "network/lower.h"
+#include "network/order.h"
 #include "network/weights.h"
 #include "passes/optimize.h"
 #include "support/error.h"
@@ -55,6 +56,20 @@ void check_tuning_options(const BuildOptions& options) {
          *options.time_budget);
 }
 
+void erase_layer_names(const Network& network, std::set<std::string>& names) {
+  for (const Layer& layer : network.layers()) {
+    if (names.empty()) return;
+    names.erase(layer.name);
+    for (const Network* subgraph : network::subgraphs_of(layer)) erase_layer_names(*subgraph, names);
+  }
+}
+
+void check_layer_names(const Network& network, std::set<std::string> names) {
+  erase_layer_names(network, names);
+  if (!names.empty())
+    fail(ErrorKind::InvalidArgument, "there is no layer named '{}' to keep in float32", *names.begin());
+}
+
 void collect_recipes(const ir::Graph& graph, std::set<int>& recipes) {
   for (const ir::Node* node : graph.nodes()) {
     for (const ir::Graph& region : node->regions()) collect_recipes(region, recipes);
@@ -74,7 +89,7 @@ engine::Blueprint optimise(Network network, const BuildOptions& options) {
   network::Weights weights;
   for (const auto& [name, value] : sources) weights.emplace(name, recipes.add_weight(name, value));
 
-  engine::Blueprint blueprint;
+  engine::Blueprint blueprint{.metadata = network.metadata()};
   engine::WeightStore store;
   report(0);
   for_each_profile(shapes.size(), [&](std::size_t index) {
@@ -131,6 +146,7 @@ Engine specialise(engine::Blueprint blueprint, std::shared_ptr<tune::Backend> ba
                   const BuildOptions& options, Clock::time_point start) {
   blueprint.precision = options.precision;
   blueprint.allow_tf32 = options.allow_tf32;
+  blueprint.float32_layers = options.float32_layers;
   blueprint.workspace_limit = options.workspace_limit;
   for_each_profile(blueprint.profiles.size(), [&](std::size_t index) {
     auto& [graph, sizes, specialises] = blueprint.profiles[index];
@@ -172,6 +188,7 @@ Engine engine::build_on(Network network, std::shared_ptr<tune::Backend> backend,
                         const BuildOptions& options) {
   const Clock::time_point start = Clock::now();
   check_tuning_options(options);
+  check_layer_names(network, options.float32_layers);
   return specialise(optimise(std::move(network), options), std::move(backend), options, start);
 }
 

@@ -53,8 +53,7 @@ void log_choices(const tune::Choices& chains, const tune::Choices& layers, const
   if (layers.without_vendor > 0) {
     log(options.logger, Severity::Info,
         "{} of {} kernels are TensorKiln's own instead of a faster library's, as cuBLASLt or cuDNN is "
-        "switched off, "
-        "missing or of another version",
+        "switched off, missing or of another version",
         layers.without_vendor, layers.distinct);
   }
   const std::size_t anew = chains.distinct - chains.recalled + layers.distinct - layers.recalled;
@@ -87,17 +86,17 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   tally = chains.tally;
   tally += layers.tally;
   make_kernels(options);
-  if (options.may_time && options.scratch_limit && memory_use().scratch > *options.scratch_limit) {
+  const bool checks_scratch = options.may_time && options.scratch_limit;
+  if (!checks_scratch && !options.logger.accepts(Severity::Verbose)) return;
+  const MemoryUse use = memory_use();
+  if (checks_scratch && use.scratch > *options.scratch_limit) {
     log(options.logger, Severity::Warning,
-        "the engine needs {} of scratch memory, as some layers have no kernel within the workspace limit of "
-        "{}",
-        format_bytes(memory_use().scratch), format_bytes(*options.scratch_limit));
+        "the engine needs {} of scratch memory, as some layers have no kernel within the workspace "
+        "limit of {}",
+        format_bytes(use.scratch), format_bytes(*options.scratch_limit));
   }
-  if (options.logger.accepts(Severity::Verbose)) {
-    const MemoryUse use = memory_use();
-    log(options.logger, Severity::Verbose, "Memory: {} of weights, {} of activations, {} of scratch",
-        format_bytes(use.weights), format_bytes(use.activations), format_bytes(use.scratch));
-  }
+  log(options.logger, Severity::Verbose, "Memory: {} of weights, {} of activations, {} of scratch",
+      format_bytes(use.weights), format_bytes(use.activations), format_bytes(use.scratch));
 }
 
 tune::Choices CompiledProfile::choose_tactics(bool specialises, tune::Decisions& decisions,
@@ -108,7 +107,9 @@ tune::Choices CompiledProfile::choose_tactics(bool specialises, tune::Decisions&
   Bindings sizes = preferred;
   std::vector<tune::Task> tasks;
   for_each_segment(program, preferred, true, [&](auto&, const Segment& segment, bool is_reached) {
-    for (const auto& layer : segment.layers) {
+    for (const auto& each : segment.layers) {
+      auto* layer = dynamic_cast<Layer*>(each.get());
+      if (layer == nullptr) continue;
       const bool can_run = is_reached && are_bound(layer->symbols(), preferred) && layer->has_work(preferred);
       if (can_run && specialises) layer->specialise(preferred);
       for (const Dim& symbol : layer->symbols()) {
@@ -117,7 +118,7 @@ tune::Choices CompiledProfile::choose_tactics(bool specialises, tune::Decisions&
       }
       tasks.push_back({layer->name(), &layer->preferred_problem(), layer->constants(), can_run});
       layer->limit_scratch(options.scratch_limit);
-      layers_.push_back(layer.get());
+      layers_.push_back(layer);
     }
   });
 
@@ -159,7 +160,8 @@ MemoryUse CompiledProfile::memory_use(const Bindings& sizes) const {
   std::map<std::pair<const Program*, std::size_t>, std::size_t> slots;
   for_each_segment(program, sizes, true, [&](const Program& owner, const Segment& segment, bool is_reached) {
     if (!is_reached || !are_bound(segment.symbols, sizes)) return;
-    const BoundSegment bound(owner, segment, *backend_, sizes);
+    PluginKernels plugins;
+    const BoundSegment bound(owner, segment, *backend_, sizes, plugins);
     use.activations = std::max(use.activations, bound.temporary_bytes());
     use.scratch = std::max(use.scratch, bound.scratch_bytes());
     for (const auto& creation : bound.creations()) {

@@ -34,7 +34,7 @@ class CompiledProfile {
 
   tune::Backend* backend_;
   const Bindings* preferred_sizes_;
-  /// Every layer of `program`, regions included.
+  /// Every fused layer of `program`, regions included.
   std::vector<Layer*> layers_;
 };
 

@@ -198,6 +198,9 @@ Context engine::make_context(std::shared_ptr<const Engine::Impl> engine, int pro
          "or cpu",
          engine->backend->description());
   }
+  if (engine->blueprint.lacks_weights)
+    fail(ErrorKind::InvalidArgument,
+         "the engine was saved without its weights, so it must be refitted first");
   return Context(std::make_unique<Context::Impl>(std::move(engine), profile));
 }
 

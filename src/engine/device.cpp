@@ -1,10 +1,24 @@
 #include "kiln/device.h"
 
+#include <dlfcn.h>
+
 #include <utility>
 
 #include "tune/backend.h"
 
 namespace kiln {
+
+// It uses none of the CUDA back end, which this build may lack.
+bool has_gpu() {
+  constexpr int kStubLibrary = 34;
+  constexpr int kNoDevice = 100;
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NODELETE);
+  if (driver == nullptr) return false;
+  const auto initialise = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
+  const int result = initialise != nullptr ? initialise(0) : kStubLibrary;
+  dlclose(driver);
+  return result != kStubLibrary && result != kNoDevice;
+}
 
 Device::Device(std::shared_ptr<tune::Backend> backend) : backend_(std::move(backend)) {}
 
@@ -31,6 +45,8 @@ void Device::copy(void* to, const void* from, std::size_t bytes, Stream stream) 
 void Device::synchronize(Stream stream) const { backend_->synchronize(stream); }
 
 std::shared_ptr<const Stream> Device::create_stream() const { return backend_->create_stream(); }
+
+void Device::record_event(void* event, Stream stream) const { backend_->record_event(event, stream); }
 
 std::unique_ptr<Device::Event> Device::create_event() const { return backend_->create_event(); }
 

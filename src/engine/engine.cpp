@@ -26,6 +26,12 @@ engine::Blueprint read_file(const std::filesystem::path& path) {
   }
 }
 
+std::size_t total_size(std::span<const engine::Bytes> pieces) {
+  std::size_t size = 0;
+  for (const engine::Bytes piece : pieces) size += piece.size();
+  return size;
+}
+
 }  // namespace
 
 Engine engine::restore(Blueprint blueprint, std::shared_ptr<tune::Backend> backend, const Logger& logger) {
@@ -44,24 +50,33 @@ Engine Engine::deserialize(std::span<const std::byte> bytes, const LoadOptions& 
   return reporting_lack_of_memory([&] { return restore_on_target(engine::read_engine(bytes), options); });
 }
 
-void Engine::save(const std::filesystem::path& path) const {
+void Engine::save(const std::filesystem::path& path, const SaveOptions& options) const {
   reporting_lack_of_memory([&] {
-    engine::write_engine(impl_->blueprint, impl_->code(),
+    engine::write_engine(impl_->blueprint, impl_->code(), options,
                          [&](std::span<const engine::Bytes> pieces) { write_file_atomically(path, pieces); });
   });
 }
 
-std::vector<std::byte> Engine::serialize() const {
+std::vector<std::byte> Engine::serialize(const SaveOptions& options) const {
   return reporting_lack_of_memory([&] {
     std::vector<std::byte> bytes;
-    engine::write_engine(impl_->blueprint, impl_->code(), [&](std::span<const engine::Bytes> pieces) {
-      std::size_t size = 0;
-      for (const engine::Bytes piece : pieces) size += piece.size();
-      bytes.reserve(size);
-      for (const engine::Bytes piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
-    });
+    engine::write_engine(impl_->blueprint, impl_->code(), options,
+                         [&](std::span<const engine::Bytes> pieces) {
+                           bytes.reserve(total_size(pieces));
+                           for (const engine::Bytes piece : pieces)
+                             bytes.insert(bytes.end(), piece.begin(), piece.end());
+                         });
     return bytes;
   });
+}
+
+std::size_t Engine::serialized_size(const SaveOptions& options) const {
+  std::size_t size = 0;
+  reporting_lack_of_memory([&] {
+    engine::write_engine(impl_->blueprint, impl_->code(), options,
+                         [&](std::span<const engine::Bytes> pieces) { size = total_size(pieces); });
+  });
+  return size;
 }
 
 int Engine::profile_count() const { return static_cast<int>(impl_->blueprint.profiles.size()); }
@@ -79,6 +94,8 @@ std::vector<LayerInfo> Engine::layers(int profile) const { return impl_->profile
 MemoryUse Engine::memory_use(int profile) const { return impl_->profile(profile).memory_use(); }
 
 Device Engine::device() const { return Device(impl_->backend); }
+
+const Metadata& Engine::metadata() const { return impl_->blueprint.metadata; }
 
 Context Engine::create_context(int profile) const {
   return reporting_lack_of_memory([&] { return engine::make_context(impl_, profile); });

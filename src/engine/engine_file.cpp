@@ -69,10 +69,11 @@ Precision read_precision(std::string_view name) {
 }
 
 Offset<Tables<stored::Profile>> write_profiles(std::span<const Profile> profiles, FlatBufferBuilder& builder,
-                                               ContainerWriter& container) {
+                                               ContainerWriter& container, bool strips) {
+  const NodeFilter is_cooked = [](const ir::Node& node) { return !node.as<ir::Constant>()->is_fixed(); };
   std::vector<Offset<stored::Profile>> written;
   for (const Profile& profile : profiles) {
-    const WrittenGraph graph = write_graph(profile.graph, builder, container);
+    const WrittenGraph graph = write_graph(profile.graph, builder, container, strips ? is_cooked : nullptr);
     written.push_back(stored::CreateProfile(builder, graph.symbols, graph.graph,
                                             write_integers(profile.preferred_sizes, builder),
                                             profile.specialises));
@@ -94,8 +95,9 @@ Profile read_profile(const stored::Profile& source, std::span<const SharedBytes>
 }
 
 Offset<stored::Origin> write_origin(const Origin& origin, FlatBufferBuilder& builder,
-                                    ContainerWriter& container) {
-  const auto recipes = write_graph(origin.recipes, builder, container).graph;
+                                    ContainerWriter& container, bool strips) {
+  const NodeFilter is_weight = [](const ir::Node& node) { return !node.result()->name.empty(); };
+  const auto recipes = write_graph(origin.recipes, builder, container, strips ? is_weight : nullptr).graph;
   std::vector<Offset<stored::Part>> parts;
   for (const auto& [part, hash] : origin.outline) {
     const auto description = builder.CreateString(part);
@@ -111,25 +113,40 @@ Origin read_origin(const stored::Origin& source, std::span<const SharedBytes> se
   return origin;
 }
 
+Offset<Tables<stored::Note>> write_notes(const Metadata& metadata, FlatBufferBuilder& builder) {
+  std::vector<Offset<stored::Note>> notes;
+  for (const auto& [key, text] : metadata) {
+    const auto written_key = builder.CreateString(key);
+    notes.push_back(stored::CreateNote(builder, written_key, builder.CreateString(text)));
+  }
+  return builder.CreateVector(notes);
+}
+
 }  // namespace
 
-void write_engine(const Blueprint& blueprint, const tune::CodeCache& code,
+void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const SaveOptions& options,
                   const std::function<void(std::span<const Bytes>)>& write) {
+  if (options.strip_weights && !blueprint.origin)
+    fail(ErrorKind::InvalidArgument, "only a refittable engine can be saved without its weights");
+  const bool strips = options.strip_weights || blueprint.lacks_weights;
   FlatBufferBuilder builder;
   ContainerWriter container;
-  const auto profiles = write_profiles(blueprint.profiles, builder, container);
+  const auto profiles = write_profiles(blueprint.profiles, builder, container, strips);
   const std::string_view precision_name = kPrecisionNames[static_cast<std::size_t>(blueprint.precision)];
   const auto precision = builder.CreateString(precision_name.data(), precision_name.size());
   const auto devices = write_decisions(blueprint.decisions, builder);
   const auto code_index = write_code(code, builder, container);
   Offset<stored::Origin> origin;
-  if (blueprint.origin) origin = write_origin(*blueprint.origin, builder, container);
+  if (blueprint.origin) origin = write_origin(*blueprint.origin, builder, container, strips);
+  const auto float32_layers = builder.CreateVectorOfStrings(
+      std::vector<std::string>(blueprint.float32_layers.begin(), blueprint.float32_layers.end()));
+  const auto notes = write_notes(blueprint.metadata, builder);
   std::vector<stored::Section> sections;
   for (const Section& each : container.sections())
     sections.emplace_back(each.offset, each.size, each.checksum);
   builder.Finish(stored::CreateEngine(builder, builder.CreateVectorOfStructs(sections), profiles, precision,
                                       blueprint.allow_tf32, devices, code_index, origin,
-                                      blueprint.workspace_limit));
+                                      blueprint.workspace_limit, float32_layers, notes, strips));
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 
@@ -145,11 +162,20 @@ Blueprint read_engine(Bytes file) {
   Blueprint blueprint{.precision = read_precision(engine.precision()->string_view()),
                       .allow_tf32 = engine.allow_tf32(),
                       .workspace_limit = engine.workspace_limit(),
+                      .lacks_weights = engine.lacks_weights(),
                       .decisions = read_decisions(*engine.devices())};
   for (const stored::Profile* profile : *engine.profiles())
     blueprint.profiles.push_back(read_profile(*profile, sections));
   if (blueprint.profiles.empty()) fail_damaged("it has no profile");
   if (engine.origin() != nullptr) blueprint.origin = read_origin(*engine.origin(), sections);
+  if (engine.float32_layers() != nullptr) {
+    for (const flatbuffers::String* name : *engine.float32_layers())
+      blueprint.float32_layers.insert(name->str());
+  }
+  if (engine.notes() != nullptr) {
+    for (const stored::Note* note : *engine.notes())
+      blueprint.metadata[note->key()->str()] = note->text()->str();
+  }
   for (const stored::Code* code : *engine.code()) {
     const Bytes bytes = section_at(sections, code->section()).bytes;
     blueprint.code[code->digest()->str()].assign(bytes.begin(), bytes.end());

@@ -10,7 +10,7 @@ namespace kiln::engine {
 
 /// Gives `write` the file as consecutive pieces, with `code` in place of the blueprint's own. Equal arguments
 /// give equal bytes.
-void write_engine(const Blueprint& blueprint, const tune::CodeCache& code,
+void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const SaveOptions& options,
                   const std::function<void(std::span<const Bytes>)>& write);
 
 /// Checks everything. The result does not refer to `file`.

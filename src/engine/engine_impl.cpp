@@ -11,7 +11,8 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
     : backend(std::move(device)), blueprint(std::move(source)) {
   options.scratch_limit = blueprint.workspace_limit;
   backend->import_code(blueprint.code);
-  const fuse::Policy policy = backend->policy(blueprint.precision, blueprint.allow_tf32, options.logger);
+  fuse::Policy policy = backend->policy(blueprint.precision, blueprint.allow_tf32, options.logger);
+  policy.float32_layers = blueprint.float32_layers;
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
     profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options);

@@ -45,7 +45,7 @@ BoundSegment& Frame::bind(const Segment& segment, SegmentState& state) {
   for (const Dim& symbol : segment.symbols) state.sizes.push_back(symbol.evaluate(workspace_.sizes));
   if (BoundSegment* bound = state.bound.find(state.sizes)) return *bound;
   return state.bound.insert(state.sizes,
-                            BoundSegment(program_, segment, workspace_.backend, workspace_.sizes));
+                            BoundSegment(program_, segment, workspace_.backend, workspace_.sizes, plugins_));
 }
 
 }  // namespace kiln::engine

@@ -55,6 +55,8 @@ class Frame {
   Workspace& workspace_;
   std::vector<void*> addresses_;
   std::vector<DeviceMemory> slots_;
+  /// Before the launches that use them.
+  PluginKernels plugins_;
   std::vector<SegmentState> segments_;
   Destination* outputs_ = nullptr;
 };

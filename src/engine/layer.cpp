@@ -15,11 +15,8 @@ std::string name_after(const std::vector<std::string>& sources, std::string_view
 
 Layer::Layer(std::size_t number, std::string name, fuse::Problem problem, std::vector<fuse::BufferId> buffers,
              std::vector<Tensor> constants)
-    : number_(number),
-      name_(std::move(name)),
-      buffers_(std::move(buffers)),
+    : SegmentLayer(number, std::move(name), std::move(buffers), fuse::symbols_of(problem)),
       constants_(std::move(constants)),
-      symbols_(fuse::symbols_of(problem)),
       general_{std::move(problem), {}, nullptr} {}
 
 bool Layer::has_work(const Bindings& sizes) const {
@@ -29,9 +26,9 @@ bool Layer::has_work(const Bindings& sizes) const {
 }
 
 void Layer::specialise(const Bindings& preferred_sizes) {
-  if (symbols_.empty()) return;
+  if (symbols().empty()) return;
   specialised_ = Variant{fuse::specialised(problem(), preferred_sizes), {}, nullptr};
-  specialised_sizes_ = kiln::evaluate(symbols_, preferred_sizes);
+  specialised_sizes_ = kiln::evaluate(symbols(), preferred_sizes);
 }
 
 void Layer::set_tactics(const tune::Backend& backend, const tune::Decision& decision,
@@ -52,13 +49,13 @@ std::vector<tune::Candidate> Layer::candidates(const tune::Backend& backend) con
   };
   add(general_);
   if (specialised_) add(*specialised_);
-  if (!symbols_.empty()) candidates.push_back({&general_.problem, backend.plain_tactic(problem())});
+  if (!symbols().empty()) candidates.push_back({&general_.problem, backend.plain_tactic(problem())});
   return candidates;
 }
 
 std::vector<std::string> Layer::instantiate(tune::Backend& backend) {
   std::vector<std::string> warnings;
-  blaming(name_, [&] {
+  blaming(name(), [&] {
     if (specialised_) instantiate(backend, *specialised_, warnings);
     instantiate(backend, general_, warnings);
   });
@@ -66,15 +63,15 @@ std::vector<std::string> Layer::instantiate(tune::Backend& backend) {
 }
 
 void Layer::instantiate(tune::Backend& backend, Variant& variant, std::vector<std::string>& warnings) const {
-  const bool has_one_size = symbols_.empty() || &variant != &general_;
+  const bool has_one_size = symbols().empty() || &variant != &general_;
   const auto try_to_make = [&](const tune::Tactic& tactic, std::string_view substitute) {
     try {
       std::unique_ptr<tune::Kernel> kernel = backend.instantiate(variant.problem, tactic, constants_);
       if (!has_one_size || kernel->bind({}) != nullptr) return kernel;
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::OutOfMemory) throw;
-      warnings.push_back(
-          kiln::format("'{}' uses {}, as the tactic {} failed: {}", name_, substitute, tactic, error.what()));
+      warnings.push_back(kiln::format("'{}' uses {}, as the tactic {} failed: {}", name(), substitute, tactic,
+                                      error.what()));
     }
     return std::unique_ptr<tune::Kernel>();
   };
@@ -105,8 +102,9 @@ const tune::Kernel& Layer::plain_kernel(tune::Backend& backend) const {
   return *plain_;
 }
 
-std::unique_ptr<tune::Launch> Layer::bind(tune::Backend& backend, const Bindings& sizes) const {
-  return blaming(name_, [&] {
+std::unique_ptr<tune::Launch> Layer::bind(tune::Backend& backend, const Bindings& sizes,
+                                          PluginKernels& /*plugins*/) const {
+  return blaming(name(), [&] {
     std::unique_ptr<tune::Launch> leanest;
     if (!has_work(sizes)) return leanest;
     const auto fits = [&](const tune::Kernel* kernel) {
@@ -118,7 +116,7 @@ std::unique_ptr<tune::Launch> Layer::bind(tune::Backend& backend, const Bindings
     const auto serves = [&](const Variant& variant) {
       return fits(variant.vendor_kernel.get()) || fits(variant.kernel.get());
     };
-    const bool is_preferred = specialised_ && kiln::evaluate(symbols_, sizes) == specialised_sizes_;
+    const bool is_preferred = specialised_ && kiln::evaluate(symbols(), sizes) == specialised_sizes_;
     if ((is_preferred && serves(*specialised_)) || serves(general_)) return leanest;
     // Making the plain kernel may cost a copy of the weights.
     if (!leanest ||

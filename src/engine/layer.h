@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "fuse/schedule.h"
-#include "tune/backend.h"
+#include "engine/segment_layer.h"
 #include "tune/decisions.h"
 
 namespace kiln::engine {
@@ -22,18 +21,13 @@ std::string name_after(const std::vector<std::string>& sources, std::string_view
 /// 3. the plain kernel, which is made when it is first needed.
 /// The first two may each be a vendor's kernel, with our own behind it. One that needs more scratch than the
 /// limit is passed over, unless all do: then the one that needs least serves.
-class Layer {
+class Layer final : public SegmentLayer {
  public:
   Layer(std::size_t number, std::string name, fuse::Problem problem, std::vector<fuse::BufferId> buffers,
         std::vector<Tensor> constants);
 
-  /// Its position in Engine::layers.
-  std::size_t number() const { return number_; }
-  const std::string& name() const { return name_; }
   const fuse::Problem& problem() const { return general_.problem; }
-  const Shape& symbols() const { return symbols_; }
-  /// One of each for each operand of the problem.
-  const std::vector<fuse::BufferId>& buffers() const { return buffers_; }
+  /// One for each operand of the problem.
   const std::vector<Tensor>& constants() const { return constants_; }
   /// Whether it writes anything at these sizes.
   bool has_work(const Bindings& sizes) const;
@@ -55,8 +49,8 @@ class Layer {
 
   const tune::Tactic& tactic() const;
   std::size_t weight_bytes() const;
-  /// Null if it has no work at these sizes.
-  std::unique_ptr<tune::Launch> bind(tune::Backend& backend, const Bindings& sizes) const;
+  std::unique_ptr<tune::Launch> bind(tune::Backend& backend, const Bindings& sizes,
+                                     PluginKernels& plugins) const override;
 
  private:
   struct Variant {
@@ -71,15 +65,10 @@ class Layer {
   void instantiate(tune::Backend& backend, Variant& variant, std::vector<std::string>& warnings) const;
   const tune::Kernel& plain_kernel(tune::Backend& backend) const;
 
-  std::size_t number_;
-  std::string name_;
-  std::vector<fuse::BufferId> buffers_;
   std::vector<Tensor> constants_;
-  Shape symbols_;
-
   Variant general_;
   std::optional<Variant> specialised_;
-  /// The values of `symbols_` that `specialised_` is for.
+  /// The values of the symbols that `specialised_` is for.
   Extents specialised_sizes_;
   std::optional<std::size_t> scratch_limit_;
   mutable std::mutex plain_mutex_;

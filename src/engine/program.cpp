@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "engine/plugin_layer.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -186,7 +187,25 @@ class ProgramMaker {
     end_segment(std::move(step));
   }
 
+  void add_plugin(const ir::Custom& op, const fuse::ControlFlow& flow) {
+    LayerInfo info{.kind = "plugin", .tactic = op.name, .source_nodes = flow.sources};
+    std::vector<BufferId> buffers = flow.operands;
+    buffers.insert(buffers.end(), flow.results.begin(), flow.results.end());
+    std::vector<ir::TensorType> types;
+    for (const BufferId id : buffers) {
+      upload_if_constant(id);
+      touch(id);
+      (types.size() < flow.operands.size() ? info.inputs : info.outputs)
+          .push_back(ir::to_string(program_.buffers[id].type));
+      types.push_back(program_.buffers[id].type);
+    }
+    const std::size_t number = steps_.add(std::move(info));
+    segment().layers.push_back(std::make_unique<PluginLayer>(number, steps_.name(number), op,
+                                                             std::move(buffers), std::move(types), backend_));
+  }
+
   void add(fuse::ControlFlow flow) {
+    if (const auto* custom = std::get_if<ir::Custom>(&flow.op)) return add_plugin(*custom, flow);
     const auto* loop = std::get_if<ir::Loop>(&flow.op);
     HostStep step{.kind = loop != nullptr ? HostStep::Kind::Loop : HostStep::Kind::If};
     step.operands = std::move(flow.operands);

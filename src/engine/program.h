@@ -66,7 +66,7 @@ struct Segment {
 
   /// Those whose symbols have just become known.
   std::vector<ir::Guard> guards;
-  std::vector<std::unique_ptr<Layer>> layers;
+  std::vector<std::unique_ptr<SegmentLayer>> layers;
   std::vector<Temporary> temporaries;
   /// The buffers outside the arena that its layers use, and those that get their memory at its start.
   std::vector<BufferId> externals;

@@ -87,6 +87,8 @@ void replace_weights(engine::Blueprint& blueprint, const TensorMap& weights) {
 
 bool Engine::is_refittable() const { return impl_->blueprint.origin.has_value(); }
 
+bool Engine::lacks_weights() const { return impl_->blueprint.lacks_weights; }
+
 TensorMap Engine::weights() const {
   TensorMap weights;
   for (const ir::Node* node : origin_of(impl_->blueprint).recipes.nodes()) {
@@ -98,8 +100,15 @@ TensorMap Engine::weights() const {
 
 Engine Engine::refitted(const TensorMap& weights, const Logger& logger) const {
   return reporting_lack_of_memory([&] {
-    check_replacements(this->weights(), weights);
+    const TensorMap current = this->weights();
+    check_replacements(current, weights);
+    for (const auto& [name, value] : current) {
+      if (lacks_weights() && !weights.contains(name))
+        fail(ErrorKind::InvalidArgument, "the engine was saved without its weights, and '{}' is not given",
+             name);
+    }
     engine::Blueprint blueprint = impl_->blueprint;
+    blueprint.lacks_weights = false;
     replace_weights(blueprint, weights);
     // The problems are the same, so each finds its decision, and its code in this back end.
     return engine::restore(std::move(blueprint), impl_->backend, logger);

@@ -19,8 +19,8 @@ using Strings = flatbuffers::Vector<Offset<flatbuffers::String>>;
 /// compiler, and the bytes with it.
 class GraphWriter {
  public:
-  GraphWriter(flatbuffers::FlatBufferBuilder& builder, ContainerWriter& container)
-      : builder_(builder), container_(container) {}
+  GraphWriter(flatbuffers::FlatBufferBuilder& builder, ContainerWriter& container, NodeFilter stripped)
+      : builder_(builder), container_(container), stripped_(stripped) {}
 
   Offset<stored::Graph> write(const ir::Graph& graph) {
     Numbers numbers;
@@ -87,6 +87,7 @@ class GraphWriter {
   Offset<stored::Tensor> write(const Tensor& tensor) {
     const auto element = text(to_string(tensor.type()));
     const auto shape = builder_.CreateVector(tensor.shape());
+    if (strips_tensor_) return stored::CreateTensor(builder_, element, shape, 0, true);
     return stored::CreateTensor(builder_, element, shape, container_.add_section(tensor.bytes()));
   }
 
@@ -106,6 +107,8 @@ class GraphWriter {
       return stored::CreateAttribute(builder_, name, {}, {}, write(value));
     } else if constexpr (std::is_enum_v<T>) {
       return stored::CreateAttribute(builder_, name, {}, {}, {}, text(to_string(value)));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      return stored::CreateAttribute(builder_, name, {}, {}, {}, text(value));
     } else if constexpr (std::is_same_v<T, Tensor>) {
       return stored::CreateAttribute(builder_, name, {}, {}, {}, {}, write(value));
     } else {
@@ -116,6 +119,7 @@ class GraphWriter {
 
   Offset<stored::Node> write(const ir::Node& node, Numbers& numbers) {
     const auto primitive = text(ir::name_of(node.op()));
+    strips_tensor_ = stripped_ != nullptr && node.as<ir::Constant>() != nullptr && stripped_(node);
     const auto attributes = write_each(ir::fields_of(node.op()), [&](const ir::ConstField& field) {
       return std::visit([&](const auto* value) { return write_attribute(text(field.name), *value); },
                         field.value);
@@ -135,6 +139,9 @@ class GraphWriter {
 
   flatbuffers::FlatBufferBuilder& builder_;
   ContainerWriter& container_;
+  NodeFilter stripped_;
+  /// For the node that is being written.
+  bool strips_tensor_ = false;
   std::map<std::string, Bounds> symbols_;
 };
 
@@ -224,10 +231,12 @@ class GraphReader {
   }
 
   Tensor read(const stored::Tensor& source) const {
+    const auto element = read_choice<DataType>(*source.element());
+    const auto* sizes = aligned(source.shape());
+    const Extents shape(sizes->begin(), sizes->end());
+    if (source.is_stripped()) return Tensor::zeros(element, shape);
     const SharedBytes& section = section_at(sections_, source.section());
-    const auto* shape = aligned(source.shape());
-    Tensor tensor(read_choice<DataType>(*source.element()), Extents(shape->begin(), shape->end()),
-                  section.bytes.data(), section.owner);
+    Tensor tensor(element, shape, section.bytes.data(), section.owner);
     if (tensor.byte_size() != section.bytes.size()) fail_damaged("a constant does not fit its section");
     return tensor;
   }
@@ -250,6 +259,8 @@ class GraphReader {
       value = read(present(attribute.dims()));
     } else if constexpr (std::is_enum_v<T>) {
       value = read_choice<T>(present(attribute.choice()));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = present(attribute.choice()).str();
     } else if constexpr (std::is_same_v<T, Tensor>) {
       value = read(present(attribute.tensor()));
     } else {
@@ -296,8 +307,8 @@ const SharedBytes& section_at(std::span<const SharedBytes> sections, std::uint32
 }
 
 WrittenGraph write_graph(const ir::Graph& graph, flatbuffers::FlatBufferBuilder& builder,
-                         ContainerWriter& container) {
-  GraphWriter writer(builder, container);
+                         ContainerWriter& container, NodeFilter stripped) {
+  GraphWriter writer(builder, container, stripped);
   const auto written = writer.write(graph);
   return {written, writer.write_symbols()};
 }

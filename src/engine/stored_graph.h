@@ -16,9 +16,12 @@ struct WrittenGraph {
   flatbuffers::Offset<flatbuffers::Vector<flatbuffers::Offset<stored::Symbol>>> symbols;
 };
 
-/// The elements of constants become sections of `container`.
+/// Picks constants.
+using NodeFilter = bool (*)(const ir::Node&);
+
+/// The elements of constants become sections of `container`, except for those that are `stripped`.
 WrittenGraph write_graph(const ir::Graph& graph, flatbuffers::FlatBufferBuilder& builder,
-                         ContainerWriter& container);
+                         ContainerWriter& container, NodeFilter stripped = nullptr);
 
 /// Gives a verified graph, whose constants share `sections`.
 ir::Graph read_graph(const stored::Profile& profile, std::span<const SharedBytes> sections);

@@ -41,7 +41,7 @@ bool runs_backwards(const ir::Value* view) {
 
 Category category_of(const ir::Node& node) {
   using namespace ir;
-  if (is_any_of<ToDims, If, Loop>(node)) return Category::Host;
+  if (is_any_of<ToDims, If, Loop, Custom>(node)) return Category::Host;
   if (node.result_count() == 1 && is_empty(node.result())) return Category::Pointwise;
   if (is_any_of<Reduce, Norm, Softmax>(node)) return Category::Fold;
   if (is_any_of<MatMul, Conv, ConvTranspose, Pool, Attention>(node)) return Category::Strided;

@@ -17,7 +17,7 @@ enum class Category : std::uint8_t {
   Fold,       // Has a prologue and an epilogue.
   Strided,    // Reads views and has an epilogue.
   Irregular,  // Reads and writes whole buffers.
-  Host,       // May define symbols.
+  Host,       // Has buffers of exactly its types, and may define symbols.
 };
 
 /// A node whose only result is always empty counts as pointwise, whatever its primitive.

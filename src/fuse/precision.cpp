@@ -13,12 +13,6 @@ using ir::ScalarFn;
 
 constexpr float kLargestHalf = 65504;
 
-// An outer product gains nothing from tensor cores, and is how models turn positions into angles, which 16
-// bits would ruin.
-bool may_be_narrow(const ir::Node& node) {
-  return is_product(node) && (node.as<ir::MatMul>() == nullptr || node.operand(0)->shape().back() != 1);
-}
-
 bool is_matrix_operand(const ir::Node& node, std::size_t operand) { return is_product(node) && operand < 3; }
 
 bool makes_huge(const ir::Node& node) {
@@ -62,7 +56,8 @@ StorageTypes::StorageTypes(const ir::Graph& graph, const Analysis& analysis, con
   for (const ir::Value* input : graph.inputs()) traits_[input].exact = true;
   const std::vector<const ir::Node*>& nodes = analysis.nodes();
   for (const ir::Node* node : nodes) {
-    const Traits traits = derive(*node);
+    Traits traits = derive(*node);
+    traits.full_width |= keeps_float32(*node);
     for (std::size_t index = 0; index < node->result_count(); ++index) traits_[node->result(index)] = traits;
   }
   for (const ir::Output& output : graph.outputs()) traits_[analysis.owner(output.value)].exact = true;
@@ -91,6 +86,18 @@ DataType StorageTypes::for_operand(const ir::Node& node, std::size_t operand) co
 
 DataType StorageTypes::legal(DataType type) const {
   return policy_.widen_short_floats ? compute_type(type) : type;
+}
+
+bool StorageTypes::keeps_float32(const ir::Node& node) const {
+  return std::ranges::any_of(node.sources,
+                             [&](const std::string& name) { return policy_.float32_layers.contains(name); });
+}
+
+// An outer product gains nothing from tensor cores, and is how models turn positions into angles, which 16
+// bits would ruin.
+bool StorageTypes::may_be_narrow(const ir::Node& node) const {
+  return is_product(node) && !keeps_float32(node) &&
+         (node.as<ir::MatMul>() == nullptr || node.operand(0)->shape().back() != 1);
 }
 
 StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {

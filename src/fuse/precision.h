@@ -35,6 +35,8 @@ class StorageTypes {
     bool full_width = false;
   };
 
+  bool keeps_float32(const ir::Node& node) const;
+  bool may_be_narrow(const ir::Node& node) const;
   Traits derive(const ir::Node& node) const;
   bool is_huge(const ir::Value* value) const;
   void note_operands(const ir::Node& node);

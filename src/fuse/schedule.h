@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,6 +25,8 @@ struct Policy {
   int in_place_conv_channels = 0;
   /// The target accepts the problems of fuse/chain.h.
   bool takes_chains = false;
+  /// The network's layers that `float32_storage` does not apply to.
+  std::set<std::string> float32_layers;
 };
 
 using BufferId = int;
@@ -55,7 +58,8 @@ struct ReadDims {
 
 struct Schedule;
 
-/// ir::If or ir::Loop. Each buffer holds exactly the node's operand or result, in its declared type.
+/// ir::If, ir::Loop or ir::Custom. Each buffer holds exactly the node's operand or result, in its declared
+/// type.
 struct ControlFlow {
   ir::Op op;
   std::vector<BufferId> operands;

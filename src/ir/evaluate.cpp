@@ -217,6 +217,8 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, con
   const auto run = [&](const auto& primitive) -> Tensors {
     if constexpr (requires { reference::run(primitive, operands, shape); }) {
       return {reference::run(primitive, operands, shape)};
+    } else if constexpr (std::is_same_v<decltype(primitive), const Custom&>) {
+      fail(ErrorKind::Unsupported, "the plugin '{}' can only run in an engine", primitive.name);
     } else {
       fail_internal("control flow is evaluated outside its graph");
     }

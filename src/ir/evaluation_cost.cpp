@@ -52,7 +52,7 @@ double evaluation_cost(const Node& node) {
   double results = 0;
   for (std::size_t index = 0; index < node.result_count(); ++index)
     results += most_elements(node.result(index));
-  if (results == kEndless) return kEndless;
+  if (results == kEndless || node.as<Custom>() != nullptr) return kEndless;
   if (node.as<Constant>() != nullptr) return 0;
   double elements = results;
   for (const Value* operand : node.operands()) elements += most_elements(operand);

@@ -40,6 +40,7 @@ class Hasher {
   }
 
   void add(double value) { add(std::bit_cast<std::uint64_t>(value)); }
+  void add(const std::string& text) { add(hash_bytes(std::as_bytes(std::span(text)))); }
   void add(const Dim& dim) { add(dim.hash()); }
 
   void add(const TensorType& type) {

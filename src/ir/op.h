@@ -5,6 +5,8 @@
 // float32, and a target may skip the rounding between two such operations, though never that of a Cast.
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -12,6 +14,10 @@
 #include "ir/scalar_fn.h"
 #include "kiln/tensor.h"
 #include "shape/dim.h"
+
+namespace kiln {
+class Plugin;
+}
 
 namespace kiln::ir {
 
@@ -256,9 +262,19 @@ struct Loop {
   std::vector<TensorType> results;
 };
 
+/// A plugin, of which nothing is known but its results. It is never evaluated, fused or merged.
+struct Custom {
+  std::string name;
+  /// See plugin::encode_attributes.
+  Tensor attributes;
+  std::vector<TensorType> results;
+  /// Not an attribute: a graph that was read has none.
+  std::shared_ptr<const Plugin> instance;
+};
+
 using Op = std::variant<Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather,
                         Reduce, Pool, Scan, MatMul, Conv, ConvTranspose, Attention, Norm, Softmax, Scatter,
-                        Sort, Compact, Suppress, FromDims, ToDims, If, Loop>;
+                        Sort, Compact, Suppress, FromDims, ToDims, If, Loop, Custom>;
 
 /// Lower case with underscores: "conv_transpose". Engine files store these names.
 std::string_view name_of(const Op& op);

@@ -12,7 +12,7 @@ constexpr auto kOpNames = std::to_array<std::string_view>({
     "constant", "iota",           "map",       "reshape", "transpose", "broadcast", "slice",
     "pad",      "concat",         "gather",    "reduce",  "pool",      "scan",      "matmul",
     "conv",     "conv_transpose", "attention", "norm",    "softmax",   "scatter",   "sort",
-    "compact",  "suppress",       "from_dims", "to_dims", "if",        "loop",
+    "compact",  "suppress",       "from_dims", "to_dims", "if",        "loop",      "custom",
 });
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
@@ -77,6 +77,9 @@ Fields fields(FromDims& op) {
 Fields fields(ToDims& op) { return {{"symbols", &op.symbols}}; }
 Fields fields(If& op) { return {{"results", &op.results}}; }
 Fields fields(Loop& op) { return {{"state_count", &op.state_count}, {"results", &op.results}}; }
+Fields fields(Custom& op) {
+  return {{"name", &op.name}, {"attributes", &op.attributes}, {"results", &op.results}};
+}
 
 template <std::size_t... Indices>
 std::optional<Op> make_op(std::string_view name, std::index_sequence<Indices...> /*all*/) {

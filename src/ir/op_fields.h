@@ -19,8 +19,9 @@ struct FieldTypeList {
 };
 
 /// Every type that an attribute has. The members of a Window are attributes of their own.
-using FieldTypes = FieldTypeList<bool, int, std::int64_t, double, Dim, Axes, Extents, Shape, Tensor,
-                                 std::vector<TensorType>, DataType, ScalarFn, Reduction, Pooling, Combine>;
+using FieldTypes =
+    FieldTypeList<bool, int, std::int64_t, double, Dim, Axes, Extents, Shape, Tensor, std::string,
+                  std::vector<TensorType>, DataType, ScalarFn, Reduction, Pooling, Combine>;
 
 /// An attribute, within the primitive that it was taken from. Engine files store the names.
 struct Field {

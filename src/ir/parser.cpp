@@ -120,6 +120,8 @@ class Scanner {
     read(type.shape);
   }
 
+  void read(std::string& text) { text = name(); }
+
   void read(Tensor& tensor) {
     const auto type = read<DataType>();
     const auto shape = read<Extents>();

@@ -26,6 +26,8 @@ std::string spell(const Tensor& tensor) {
   return kiln::format("{}{} {{{}}}", tensor.type(), tensor.shape(), elements);
 }
 
+std::string spell(const std::string& text) { return quote(text); }
+
 template <class T>
 std::string spell(const T& value) {
   return kiln::format("{}", value);

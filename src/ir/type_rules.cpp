@@ -410,6 +410,11 @@ class Rules {
     return {};
   }
 
+  Types operator()(const Custom& op) const {
+    require(!op.results.empty(), "the plugin '{}' has no outputs", op.name);
+    return op.results;
+  }
+
   Types operator()(const If& op) const {
     expect_at_least(1);
     check_scalar(operands_[0], DataType::Bool);

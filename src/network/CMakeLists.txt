@@ -1,1 +1,3 @@
-kiln_add_module(network SOURCES inputs.cpp lower.cpp network.cpp order.cpp weights.cpp USES ops)
+kiln_add_module(network
+  SOURCES inputs.cpp io_format.cpp lower.cpp network.cpp order.cpp scope.cpp type_inference.cpp weights.cpp
+  USES plugin ops)

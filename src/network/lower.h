@@ -19,6 +19,9 @@ struct Lowered {
 /// Constants with recipes, by name.
 using Weights = std::map<std::string, ir::Constant>;
 
+/// Refuses a network with more layers or levels of subgraphs than the limits allow.
+void check_size(const Network& network);
+
 /// Lowers a network to primitives. A range's bounds become those of its symbols, so a fixed size becomes a
 /// constant. A lower bound may rise past sizes that the model rejects. Unsupported operators are all named in
 /// one error, and a range that does not fit its input, or names none, is an InvalidArgument error.

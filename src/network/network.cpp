@@ -58,6 +58,13 @@ void Network::mark_output(std::string tensor, std::string name) {
   outputs_.push_back({name.empty() ? tensor : std::move(name), std::move(tensor)});
 }
 
+void Network::replace_uses(const std::string& from, const std::string& to) {
+  for (Layer& layer : layers_) layer.replace_uses(from, to);
+  for (Output& output : outputs_) {
+    if (output.tensor == from) output.tensor = to;
+  }
+}
+
 std::string Network::unique_name(std::string_view stem) const {
   return name_from(stem, free_number(layers_.begin(), layers_.end(), 0));
 }

@@ -1,10 +1,12 @@
 #include "network/order.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "support/error.h"
 
-namespace kiln::network {
+namespace kiln {
+namespace network {
 namespace {
 
 // The layer that writes each tensor; null for an input or a constant.
@@ -26,7 +28,7 @@ Definitions definitions_of(const Network& network) {
 }
 
 std::set<std::string_view> names_read_by(const Layer& layer) {
-  std::set<std::string_view> names = captured_names(layer);
+  std::set<std::string_view> names = layer.captured_names();
   names.insert(layer.inputs.begin(), layer.inputs.end());
   names.erase("");
   return names;
@@ -103,16 +105,29 @@ std::vector<const Network*> subgraphs_of(const Layer& layer) {
   return subgraphs;
 }
 
-std::set<std::string_view> captured_names(const Layer& layer) {
+}  // namespace network
+
+std::set<std::string_view> Layer::captured_names() const {
   std::set<std::string_view> captured;
-  for (const Network* subgraph : subgraphs_of(layer)) {
+  for (const Network* subgraph : network::subgraphs_of(*this)) {
     std::set<std::string_view> read;
-    for (const Layer& inner : subgraph->layers()) read.merge(names_read_by(inner));
+    for (const Layer& inner : subgraph->layers()) read.merge(network::names_read_by(inner));
     for (const Network::Output& output : subgraph->outputs()) read.insert(output.tensor);
-    for (const auto& [name, producer] : definitions_of(*subgraph)) read.erase(name);
+    for (const auto& [defined, producer] : network::definitions_of(*subgraph)) read.erase(defined);
     captured.merge(read);
   }
   return captured;
 }
 
-}  // namespace kiln::network
+void Layer::replace_uses(const std::string& from, const std::string& to) {
+  std::ranges::replace(inputs, from, to);
+  for (auto& [key, attribute] : attributes) {
+    const auto* subgraph = std::get_if<std::shared_ptr<const Network>>(&attribute.value);
+    if (subgraph == nullptr || !*subgraph || network::definitions_of(**subgraph).contains(from)) continue;
+    Network edited = **subgraph;
+    edited.replace_uses(from, to);
+    attribute = std::move(edited);
+  }
+}
+
+}  // namespace kiln

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-#include <string_view>
 #include <vector>
 
 #include "kiln/network.h"
@@ -13,8 +11,5 @@ namespace kiln::network {
 std::vector<const Layer*> execution_order(const Network& network);
 
 std::vector<const Network*> subgraphs_of(const Layer& layer);
-
-/// The names that the subgraphs of `layer` read from around it.
-std::set<std::string_view> captured_names(const Layer& layer);
 
 }  // namespace kiln::network

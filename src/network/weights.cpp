@@ -18,7 +18,7 @@ Names tensors_in_use(const Network& network, const std::vector<const Layer*>& la
   for (const Network::Output& output : network.outputs()) names.insert(output.tensor);
   for (const Layer* layer : layers) {
     names.insert(layer->inputs.begin(), layer->inputs.end());
-    names.merge(captured_names(*layer));
+    names.merge(layer->captured_names());
   }
   return names;
 }

@@ -1,6 +1,6 @@
 kiln_add_module(ops
-  SOURCES activation.cpp attention.cpp call.cpp control_flow.cpp conversion.cpp convolution.cpp einsum.cpp
-          elementwise.cpp expr.cpp generator.cpp indexing.cpp interpolation.cpp linear.cpp
+  SOURCES activation.cpp assertion.cpp attention.cpp call.cpp control_flow.cpp conversion.cpp convolution.cpp
+          detection.cpp einsum.cpp elementwise.cpp expr.cpp generator.cpp indexing.cpp interpolation.cpp linear.cpp
           linear_attention.cpp loss.cpp microsoft.cpp narrow.cpp normalization.cpp pooling.cpp
           quantization.cpp recurrent.cpp reduction.cpp region.cpp reshaping.cpp resize.cpp sampling.cpp
           selection.cpp sequence.cpp signal.cpp sizes.cpp slicing.cpp table.cpp window.cpp

@@ -18,11 +18,46 @@ Items shape_of(const Call& call) {
 
 Items element_count_of(const Call& call) { return {call.emitter().from_dim(call.input(0).count())}; }
 
+Shape symbols_of(const Dim& dim) {
+  Shape symbols;
+  dim.collect_symbols(symbols);
+  return symbols;
+}
+
+// A formula that can be negative, in sizes that the tensor has nothing to do with, is not one of its sizes:
+// it carries a number that the caller chose, and may mean 0 or -1.
+Shape resolve_carried_entries(Expr x, Shape request, bool allow_zero) {
+  const Shape own = symbols_of(x.count());
+  const auto is_carried = [&](const Dim& entry) {
+    const Shape symbols = symbols_of(entry);
+    return !symbols.empty() && !provably_less_equal(0, entry) &&
+           std::ranges::find_first_of(symbols, own) == symbols.end();
+  };
+  if (std::ranges::count(request, Dim(-1)) > 0) return request;
+  std::vector<int> carried;
+  Dim others = 1;
+  for (int axis = 0; axis < std::ssize(request); ++axis) {
+    Dim& entry = request[axis];
+    if (is_carried(entry)) {
+      carried.push_back(axis);
+      if (!allow_zero && axis < x.rank()) entry = entry + x.dim(axis) * (1 - min(max(entry, -entry), 1));
+    }
+    others = others * (entry == 0 && !allow_zero && axis < x.rank() ? x.dim(axis) : max(entry, 1));
+  }
+  for (const int axis : carried) {
+    Dim& entry = request[axis];
+    x.emitter().require_less_equal(-1, entry, "a new dimension must be at least -1");
+    entry = max(entry, 0) + max(-entry, 0) * floor_div(x.count(), max(others, 1));
+  }
+  return request;
+}
+
 // Gives the entries that only the data decides their meaning as 0 or -1 at run time, before they become
 // symbols. A known entry that is a symbolic size stands for itself.
 Shape requested_shape(Expr x, Expr request, bool allow_zero) {
   const auto known = known_elements(request);
-  if (std::ranges::count(known, std::optional<Dim>()) == 0) return read_sizes(request);
+  if (std::ranges::count(known, std::optional<Dim>()) == 0)
+    return resolve_carried_entries(x, read_sizes(request), allow_zero);
 
   Expr entries = cast(flattened(request), DataType::Int64);
   if (!allow_zero) {
@@ -41,11 +76,6 @@ Shape requested_shape(Expr x, Expr request, bool allow_zero) {
 // An exporter may state a size by a formula of its own, which holds only for the inputs that the model takes.
 // The one that follows from the tensor keeps the Reshape a matter of merging and splitting axes.
 void restate_size(Expr x, Shape& shape) {
-  const auto symbols_of = [](const Dim& dim) {
-    Shape symbols;
-    dim.collect_symbols(symbols);
-    return symbols;
-  };
   for (Dim& size : shape) {
     if (size.is_constant() || product(shape) == x.count()) continue;
     const Dim stated = std::exchange(size, 1);

@@ -38,13 +38,15 @@ std::span<const Family> operator_table() {
       {"Signals", "", signal_operators()},
       {"Losses", "", loss_operators()},
       {"Fused", kMicrosoftDomain, microsoft_operators()},
+      {"Detection", kAnyDomain, detection_operators()},
+      {"Checks", kOwnDomain, assertion_operators()},
   };
   return kFamilies;
 }
 
 const Operator* find_operator(std::string_view domain, std::string_view name) {
   for (const Family& family : operator_table()) {
-    if (family.domain != domain) continue;
+    if (family.domain != domain && family.domain != kAnyDomain) continue;
     const auto found = std::ranges::find(family.operators, name, &Operator::name);
     if (found != family.operators.end()) return &*found;
   }

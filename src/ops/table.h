@@ -10,6 +10,9 @@ namespace kiln::ops {
 
 inline constexpr int kVariadic = std::numeric_limits<int>::max();
 inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+inline constexpr std::string_view kOwnDomain = "tensorkiln";
+/// Exporters put the nodes of TensorRT's plugins in domains of their own choice.
+inline constexpr std::string_view kAnyDomain = "*";
 
 /// One row of the operator table. It covers every opset, and its function tells them apart.
 struct Operator {
@@ -36,10 +39,12 @@ std::span<const Family> operator_table();
 const Operator* find_operator(std::string_view domain, std::string_view name);
 
 Operators activation_operators();
+Operators assertion_operators();
 Operators attention_operators();
 Operators control_flow_operators();
 Operators conversion_operators();
 Operators convolution_operators();
+Operators detection_operators();
 Operators elementwise_operators();
 Operators generator_operators();
 Operators indexing_operators();

@@ -78,7 +78,7 @@ std::vector<ir::Constant> results_of(const ir::Node& node, ir::Recipes* recipes)
 Value* fold_constant(Site& at, ir::Recipes* recipes, Budget& budget) {
   const ir::Node& node = at.node();
   // A Broadcast costs nothing at run time, and its users are simpler for seeing it.
-  if (is_any<ir::Constant, ir::Broadcast, ir::If, ir::Loop>(node)) return nullptr;
+  if (is_any<ir::Constant, ir::Broadcast, ir::If, ir::Loop, ir::Custom>(node)) return nullptr;
   const bool passes_broadcasts_on = is_any<ir::Map, ir::Reshape, ir::Transpose, ir::Slice>(node);
   const auto is_known = [&](const Value* x) {
     return is_constant(x) || (!passes_broadcasts_on && repeats_constant(x));

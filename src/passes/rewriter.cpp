@@ -119,7 +119,7 @@ class Sweep {
   }
 
   bool merge_duplicate(Node& node) {
-    if (may_define_symbols(node)) return false;
+    if (may_define_symbols(node) || is_any<ir::Custom>(node)) return false;
     const auto [first, last] = by_hash_.equal_range(hash_node(node));
     const auto found = std::find_if(first, last, [&](const auto& entry) {
       return entry.second->operands() == node.operands() && ir::same_op(entry.second->op(), node.op());

@@ -106,7 +106,7 @@ Value* subtract_by_adding(Site& at, const ir::Map&) {
 /// of `visits`.
 bool is_exactness_needed(const Value* value, int& visits) {
   return std::ranges::any_of(value->users(), [&](const ir::Node* user) {
-    if (--visits < 0 || is_any<ir::If, ir::Loop>(*user)) return true;
+    if (--visits < 0 || is_any<ir::If, ir::Loop, ir::Custom>(*user)) return true;
     if (const auto* map = user->as<ir::Map>()) {
       using enum ScalarFn;
       if (!is_float(user->result()->element())) return map->fn != IsNan;

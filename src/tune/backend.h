@@ -73,7 +73,7 @@ struct Difference {
 };
 
 /// One device, and the kernels for it. Safe to use from several threads. Each engine has its own.
-class Backend {
+class Backend : public std::enable_shared_from_this<Backend> {
  public:
   virtual ~Backend() = default;
 
@@ -144,6 +144,7 @@ class Backend {
   virtual void synchronize(Stream stream) = 0;
   virtual std::shared_ptr<const Stream> create_stream() = 0;
   virtual std::unique_ptr<Device::Event> create_event() = 0;
+  virtual void record_event(void* /*event*/, Stream /*stream*/) {}
 
   /// Records, without running them, the launches that `enqueue` makes in the stream that it is given. Null,
   /// without calling it, where recording gains nothing.

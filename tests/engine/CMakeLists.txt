@@ -1,5 +1,6 @@
 add_library(kiln_on_target_tests OBJECT
-  on_target/data_dependent_test.cpp on_target/profiles_test.cpp on_target/random_test.cpp)
+  on_target/data_dependent_test.cpp on_target/plugins_test.cpp on_target/profiles_test.cpp
+  on_target/random_test.cpp)
 target_link_libraries(kiln_on_target_tests PUBLIC kiln_engine kiln_fuse_testing kiln_testing GTest::gmock)
 target_compile_options(kiln_on_target_tests PRIVATE -O0)
 kiln_enable_warnings(kiln_on_target_tests)

@@ -51,7 +51,7 @@ Blueprint blueprint_of(std::string_view text, Bindings sizes = {}) {
 
 File file_of(const Blueprint& blueprint) {
   File file;
-  write_engine(blueprint, blueprint.code, [&](std::span<const Bytes> pieces) { file = joined(pieces); });
+  write_engine(blueprint, blueprint.code, {}, [&](std::span<const Bytes> pieces) { file = joined(pieces); });
   return file;
 }
 

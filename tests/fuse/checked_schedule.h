@@ -7,7 +7,7 @@
 
 namespace kiln::fuse::testing {
 
-inline constexpr Policy kHalfPolicy = {.float32_storage = DataType::Float16, .in_place_conv_channels = 4};
+inline const Policy kHalfPolicy = {.float32_storage = DataType::Float16, .in_place_conv_channels = 4};
 
 /// The reference rounds every step to float32 as well, so only 16-bit storage leaves room for an error.
 inline constexpr double kExact = 1e-6;

@@ -27,5 +27,20 @@ run(${CMAKE_COMMAND} --build examples)
 run(examples/dense_layer dense.engine)
 expect_output("y = 5.5 0 14.5 2\n")
 
+run(examples/tensorrt_program)
+expect_output("edges is 3 x 3")
+
 run(moved/bin/kilnexec --loadEngine=dense.engine --duration=0 --warmUp=0)
 expect_output("&&&& PASSED")
+
+# The Python package is a CMake package too.
+if(PYTHON)
+  run(${CMAKE_COMMAND} --install ${BUILD} --component python --prefix ${WORK}/site)
+  run(${CMAKE_COMMAND} -E env PYTHONPATH=${WORK}/site ${PYTHON} -m tensorkiln --cmake-dir)
+  string(STRIP "${output}" package_dir)
+  run(${CMAKE_COMMAND} -S ${EXAMPLES} -B from_python -G ${GENERATOR} -DCMAKE_CXX_COMPILER=${COMPILER}
+      -DTensorKiln_DIR=${package_dir})
+  run(${CMAKE_COMMAND} --build from_python --target tensorrt_program)
+  run(from_python/tensorrt_program)
+  expect_output("edges is 3 x 3")
+endif()

@@ -99,7 +99,7 @@ kiln::Engine prepare_engine(const Options& options) {
   const bool saves = !options.save_engine.empty();
   if (saves) engine.save(options.save_engine, {.strip_weights = options.strip_weights});
   if (saves || options.builds()) {
-    const std::size_t bytes = saves ? fs::file_size(options.save_engine) : engine.serialize().size();
+    const std::size_t bytes = saves ? fs::file_size(options.save_engine) : engine.serialized_size();
     info("Created engine with size: {:g} MiB", mebibytes(bytes));
   }
   return engine;

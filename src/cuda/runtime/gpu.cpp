@@ -22,10 +22,7 @@ class Event final : public Device::Event {
   Event& operator=(const Event&) = delete;
   ~Event() override { driver_.cuEventDestroy(event_); }
 
-  void record(Stream stream) override {
-    const Gpu::Scope scope(*gpu_);
-    driver_.check(driver_.cuEventRecord(event_, native(stream)), "record an event");
-  }
+  void record(Stream stream) override { gpu_->record_event(event_, stream); }
 
   void block(Stream stream) override {
     const Gpu::Scope scope(*gpu_);
@@ -219,6 +216,11 @@ std::shared_ptr<const Stream> Gpu::create_stream() {
 }
 
 std::unique_ptr<Device::Event> Gpu::create_event() { return std::make_unique<Event>(shared_from_this()); }
+
+void Gpu::record_event(void* event, Stream stream) const {
+  const Scope scope(*this);
+  driver_.check(driver_.cuEventRecord(static_cast<CUevent>(event), native(stream)), "record an event");
+}
 
 std::unique_ptr<tune::Recording> Gpu::record(const std::function<void(Stream)>& enqueue) {
   const Scope scope(*this);

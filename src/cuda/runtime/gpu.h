@@ -54,6 +54,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
   std::shared_ptr<const Stream> create_stream();
   std::unique_ptr<Device::Event> create_event();
+  void record_event(void* event, Stream stream) const;
   std::unique_ptr<tune::Recording> record(const std::function<void(Stream)>& enqueue);
   bool is_capturing(Stream stream) const;
 

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "NvInferRuntime.h"
+#include "kiln_nvinfer/builder.h"
+#include "kiln_nvinfer/network.h"

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "define/definition.h"
+#include "kiln/build.h"
+
+namespace kiln::trt {
+
+/// The native form of a network, with what the runtime must know in its metadata. It refers to the weights.
+/// Also sets the profiles and the float32 layers of `options`.
+Network translate(const Definition& definition, const BuilderSettings& settings, BuildOptions& options);
+
+}  // namespace kiln::trt
