@@ -24,14 +24,15 @@ Shape symbols_of(const Dim& dim) {
   return symbols;
 }
 
-// A formula that can be negative, in sizes that the tensor has nothing to do with, is not one of its sizes:
-// it carries a number that the caller chose, and may mean 0 or -1.
+// A size that the tensor has nothing to do with, less a constant, is not one of the tensor's sizes: it
+// carries a number that the caller chose, and may mean 0 or -1.
 Shape resolve_carried_entries(Expr x, Shape request, bool allow_zero) {
   const Shape own = symbols_of(x.count());
   const auto is_carried = [&](const Dim& entry) {
     const Shape symbols = symbols_of(entry);
-    return !symbols.empty() && !provably_less_equal(0, entry) &&
-           std::ranges::find_first_of(symbols, own) == symbols.end();
+    if (symbols.size() != 1 || std::ranges::count(own, symbols.front()) > 0) return false;
+    const Dim offset = entry - symbols.front();
+    return offset.is_constant() && offset.constant() < 0 && !provably_less(0, entry);
   };
   if (std::ranges::count(request, Dim(-1)) > 0) return request;
   std::vector<int> carried;

@@ -46,10 +46,18 @@ void load_plugin_library(const std::filesystem::path& path) {
   // A bare name would only be looked for among the system's libraries.
   std::error_code ignored;
   const std::filesystem::path file = exists(path, ignored) ? absolute(path, ignored) : path;
-  if (path.empty() || dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE) == nullptr) {
+  void* library = path.empty() ? nullptr : dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) {
     fail(ErrorKind::InvalidArgument, "cannot load the plugin library '{}': {}", path,
          path.empty() ? "it has no name" : dlerror());
   }
+  if (dlsym(library, "getCreators") == nullptr && dlsym(library, "getPluginCreators") == nullptr) return;
+  void* adopt = dlsym(library, "kiln_adopt_creators");
+  if (adopt == nullptr) {
+    fail(ErrorKind::InvalidArgument,
+         "the library '{}' lists TensorRT plugins, but was not compiled and linked with kiln::nvinfer", path);
+  }
+  reinterpret_cast<void (*)(const char*)>(adopt)(file.c_str());
 }
 
 bool plugin::is_registered(std::string_view name) { return find_factory(name) != nullptr; }

@@ -1,3 +1,4 @@
+#include "kiln/plugin.h"
 #include "compat/plugins.h"
 
 namespace trt_test {
@@ -52,6 +53,13 @@ TEST_F(TensorRtPlugins, ADynamicOneServesEveryShapeInTheTypeThatItAccepts) {
     EXPECT_THAT(infer(*context, {1, {5}}, {1, 2, 3, 4, 5}), ElementsAre(2, 4, 6));
   }
   EXPECT_EQ(initialised_plugins, 1);
+}
+
+TEST_F(TensorRtPlugins, ThoseThatALibraryListsAreFoundByTheNativeLoader) {
+  kiln::load_plugin_library(LISTED_CREATOR);
+  IPluginCreatorInterface* creator = getPluginRegistry()->getCreator("Listed", "1");
+  ASSERT_NE(creator, nullptr);
+  EXPECT_TRUE(getPluginRegistry()->deregisterCreator(*creator));
 }
 
 TEST_F(TensorRtPlugins, AMissingOrFailingOneIsNamed) {

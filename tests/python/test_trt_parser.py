@@ -38,7 +38,7 @@ def needs_constants(model):
     try:
         tensorkiln.build(model.SerializeToString(), target="cpu", optimization_level=0)
     except tensorkiln.Error as error:
-        return "must be a constant" in str(error)
+        return "must be a constant" in str(error) or "in training mode" in str(error)
     return False
 
 

@@ -320,6 +320,13 @@ def test_the_manual_has_every_builder_flag():
     assert [name for name in trt.BuilderFlag.__members__ if f"`k{name}`" not in page] == []
 
 
+def test_a_quantised_precision_is_a_warning_unless_it_must_be_obeyed(s):
+    s.engine(s.add("unary", s.input(random(4)), trt.UnaryOperation.NEG, precision=trt.int8, name="minus"))
+    assert "'minus'" in s.log.at(trt.ILogger.WARNING)
+    s.config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    assert "cannot be obeyed" in s.build_error()
+
+
 def test_a_strongly_typed_network_takes_no_precision_flag():
     s = Session(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     s.parse(MODEL)

@@ -90,7 +90,7 @@ class KILN_NVINFER_API ILayer : public INoCopy {
   DataType getPrecision() const noexcept;
   bool precisionIsSet() const noexcept;
   void resetPrecision() noexcept;
-  /// As the precision; an IIdentityLayer converts to it.
+  /// As the precision; an identity, fill or quantize layer converts to it.
   void setOutputType(int32_t index, DataType type) noexcept;
   DataType getOutputType(int32_t index) const noexcept;
   bool outputTypeIsSet(int32_t index) const noexcept;

@@ -51,6 +51,41 @@ void check_devices(const BuilderSettings& settings, const Definition& network, c
   log.warn("The DLA is not supported, so every layer falls back to the GPU");
 }
 
+/// Integer and 8-bit arithmetic is all that a layer can ask for and not get, or get something better than.
+void check_precisions(const BuilderSettings& settings, const Definition& network, const Log& log) {
+  const auto is_quantised = [](TrtType type) {
+    return type == TrtType::kINT8 || type == TrtType::kFP8 || is_packed(type);
+  };
+  const auto is_unmet = [&](const auto& layer) {
+    using enum LayerType;
+    const ILayer::State& state = layer->state();
+    constexpr std::array kConverting = {kCAST, kCONSTANT, kDEQUANTIZE, kDYNAMIC_QUANTIZE,
+                                        kFILL, kIDENTITY, kQUANTIZE};
+    if (std::ranges::count(kConverting, state.type) > 0) return false;
+    return (state.precision && is_quantised(*state.precision)) ||
+           std::ranges::any_of(state.output_types,
+                               [&](const auto& output) { return is_quantised(output.second); });
+  };
+  const auto first = std::ranges::find_if(network.layers, is_unmet);
+  if (first == network.layers.end()) return;
+  const std::string message = text("no layer computes in a quantised type, which {} ask for, first '{}'",
+                                   std::ranges::count_if(network.layers, is_unmet), (*first)->getName());
+  if (settings.getFlag(kOBEY_PRECISION_CONSTRAINTS))
+    refuse("the precision constraints cannot be obeyed: {}", message);
+  log.warn("Some precision constraints are not met: " + message);
+}
+
+void note_idle_tensors(const Definition& network, const Log& log) {
+  const auto has_idle_setting = [](const auto& tensor) {
+    const ITensor::State& state = tensor->state();
+    return !state.is_input && !state.is_output && (state.io_type || tensor->dynamicRangeIsSet());
+  };
+  if (std::ranges::any_of(network.tensors, has_idle_setting))
+    log.note_idle("The type or dynamic range of an inner tensor", "only inputs and outputs are converted");
+  if (network.builder.getMaxBatchSize() > 1 && !network.has_implicit_batch())
+    log.note_idle("setMaxBatchSize", "the network's batch is explicit");
+}
+
 void note_idle_settings(const BuilderSettings& settings, const Log& log) {
   const BuilderSettings defaults;
   for (const auto& [flag, name, reason] : kUnnecessaryFlags) {
@@ -71,6 +106,7 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
   note(&Settings::getL2LimitForTiling, "setL2LimitForTiling", "tile sizes are always tuned");
   note(&Settings::getMaxAuxStreams, "setMaxAuxStreams", "an inference uses one stream");
   note(&Settings::getHardwareCompatibilityLevel, "setHardwareCompatibilityLevel", kPortable);
+  note(&Settings::getDLACore, "setDLACore", "no layer runs on the DLA");
   note(&Settings::getQuantizationFlags, "setQuantizationFlags", "nothing is calibrated");
   note(&Settings::getCalibrationProfile, "setCalibrationProfile", "nothing is calibrated");
   for (int pool = 1; pool < EnumMax<MemoryPoolType>(); ++pool) {
@@ -100,7 +136,9 @@ Precision precision_of(const BuilderSettings& settings, const Definition& networ
 BuildOptions to_options(const BuilderSettings& settings, const Definition& network, const Log& log) {
   constexpr int kHighestLevel = 5;
   check_devices(settings, network, log);
+  check_precisions(settings, network, log);
   note_idle_settings(settings, log);
+  note_idle_tensors(network, log);
   const auto uses = [&](TacticSource source) { return (settings.getTacticSources() & kilnBit(source)) != 0; };
   BuildOptions options{
       .precision = precision_of(settings, network),

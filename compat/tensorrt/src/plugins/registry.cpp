@@ -198,3 +198,8 @@ IErrorRecorder* IPluginRegistry::getErrorRecorder() const noexcept { return regi
 }  // namespace nvinfer1
 
 nvinfer1::IPluginRegistry* getPluginRegistry() noexcept { return &nvinfer1::registry().handle; }
+
+/// For kiln::load_plugin_library, which finds it among the dependencies of a library that lists its creators.
+extern "C" __attribute__((visibility("default"))) void kiln_adopt_creators(const char* path) noexcept {
+  getPluginRegistry()->loadLibrary(path);
+}

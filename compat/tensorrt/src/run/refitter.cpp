@@ -136,6 +136,9 @@ int32_t IRefitter::getMissing(int32_t size, const char** layerNames, WeightsRole
 
 bool IRefitter::refitCudaEngineAsync(cudaStream_t stream) noexcept {
   return log().attempt("refitCudaEngine", [&] {
+    if (getMaxThreads() != 1) log().note_idle("setMaxThreads", "a refit uses the cores that the process may");
+    if (getWeightsValidation())
+      log().note_idle("setWeightsValidation", "a refit chooses the types of its new weights as a build does");
     ICudaEngine::State& engine = *mState->engine;
     kiln::TensorMap weights;
     for (const auto& [name, given] : mState->given) {

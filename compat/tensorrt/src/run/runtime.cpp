@@ -32,6 +32,7 @@ IRuntime::~IRuntime() = default;
 
 ICudaEngine* IRuntime::deserializeCudaEngine(const void* blob, std::size_t size, std::nullptr_t) noexcept {
   return log().guard("deserializeCudaEngine", [&] {
+    if (getMaxThreads() != 1) log().note_idle("setMaxThreads", "a load uses the cores that the process may");
     const kiln::LoadOptions options{.target = choose_target(log()), .logger = log().native()};
     return new ICudaEngine(std::make_shared<ICudaEngine::State>(
         kiln::Engine::deserialize(to_bytes(blob, size), options), log()));

@@ -137,7 +137,7 @@ class Boundary {
         const Name carrier =
             network_.add_input(translator_.names().unique(text("{}[{}]", name, i)), Element::UInt8, {-1, 0});
         std::int64_t offset = 0;
-        // Reshape gives 0 and -1 their meanings where an entry looks as if it could be negative.
+        // Reshape gives 0 and -1 their meanings only in a size less a constant.
         for (const ShapeRange& range : values)
           offset = std::min(offset, range.min[i] == 0 ? -1 : range.min[i]);
         for (std::size_t index = 0; index < values.size(); ++index) {
