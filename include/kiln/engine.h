@@ -100,6 +100,8 @@ class KILN_API Context {
   void set_output_allocator(OutputAllocator allocator);
   /// The shape for the bound inputs. Dimensions that depend on data are -1 until `enqueue` has returned.
   Extents output_shape(std::string_view name) const;
+  /// The same, with those dimensions -1 after an inference too.
+  Extents predicted_output_shape(std::string_view name) const;
   /// An upper bound on that shape, whatever the data: memory of this size can be bound to the output. It is
   /// -1 where nothing limits a dimension, which then needs the allocator.
   Extents max_output_shape(std::string_view name) const;

@@ -33,9 +33,11 @@ class BoundCall final : public Destination {
   void set_allocator(Context::OutputAllocator allocator) { allocator_ = std::move(allocator); }
 
   Extents output_shape(std::string_view name) const {
-    const std::size_t output = signature().output_index(name);
-    if (has_run_) return outputs_[output].shape;
-    const Shape& declared = signature().output_shape(output);
+    return has_run_ ? outputs_[signature().output_index(name)].shape : predicted_output_shape(name);
+  }
+
+  Extents predicted_output_shape(std::string_view name) const {
+    const Shape& declared = signature().output_shape(signature().output_index(name));
     const Bindings sizes = sizes_for(declared);
     Extents shape;
     for (const Dim& dim : declared) shape.push_back(dim.try_evaluate(sizes).value_or(-1));
@@ -229,6 +231,10 @@ void Context::set_output_allocator(OutputAllocator allocator) {
 }
 
 Extents Context::output_shape(std::string_view name) const { return impl_->bound.output_shape(name); }
+
+Extents Context::predicted_output_shape(std::string_view name) const {
+  return impl_->bound.predicted_output_shape(name);
+}
 
 Extents Context::max_output_shape(std::string_view name) const { return impl_->bound.max_output_shape(name); }
 

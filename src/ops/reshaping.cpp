@@ -34,7 +34,6 @@ Shape resolve_carried_entries(Expr x, Shape request, bool allow_zero) {
     const Dim offset = entry - symbols.front();
     return offset.is_constant() && offset.constant() < 0 && !provably_less(0, entry);
   };
-  if (std::ranges::count(request, Dim(-1)) > 0) return request;
   std::vector<int> carried;
   Dim others = 1;
   for (int axis = 0; axis < std::ssize(request); ++axis) {
@@ -45,6 +44,7 @@ Shape resolve_carried_entries(Expr x, Shape request, bool allow_zero) {
     }
     others = others * (entry == 0 && !allow_zero && axis < x.rank() ? x.dim(axis) : max(entry, 1));
   }
+  if (std::ranges::count(request, Dim(-1)) > 0) return request;
   for (const int axis : carried) {
     Dim& entry = request[axis];
     x.emitter().require_less_equal(-1, entry, "a new dimension must be at least -1");

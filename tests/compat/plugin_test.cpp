@@ -62,6 +62,24 @@ TEST_F(TensorRtPlugins, ThoseThatALibraryListsAreFoundByTheNativeLoader) {
   EXPECT_TRUE(getPluginRegistry()->deregisterCreator(*creator));
 }
 
+TEST_F(TensorRtPlugins, AreConfiguredForTheLargestOfAllProfiles) {
+  const PluginRegistrar<CreatorV2<DynamicScaling>> registered;
+  Session s;
+  s.mark(add_scaling<DynamicScaling>(s, s.network->addInput("x", DataType::kFLOAT, {1, {-1}}), 2), "y");
+  for (const std::int64_t most : {4, 100}) {
+    IOptimizationProfile* profile = s.builder->createOptimizationProfile();
+    profile->setDimensions("x", OptProfileSelector::kMIN, {1, {1}});
+    profile->setDimensions("x", OptProfileSelector::kOPT, {1, {2}});
+    profile->setDimensions("x", OptProfileSelector::kMAX, {1, {most}});
+    s.config->addOptimizationProfile(profile);
+  }
+  const auto engine = s.reloaded();
+  ASSERT_TRUE(engine) << s.logger.errors;
+  const auto context = own(engine->createExecutionContext());
+  EXPECT_THAT(infer(*context, {1, {2}}, {1, 2}), ElementsAre(2));
+  EXPECT_EQ(last_configured_size, 100);
+}
+
 TEST_F(TensorRtPlugins, AMissingOrFailingOneIsNamed) {
   Session s;
   s.mark(add_scaling<DynamicScaling>(s, s.network->addInput("x", DataType::kFLOAT, {1, {2}}), 0), "y");

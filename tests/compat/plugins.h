@@ -11,6 +11,7 @@ namespace trt_test {
 /// Plugins that exist, and those that are initialised.
 inline int live_plugins = 0;
 inline int initialised_plugins = 0;
+inline std::int64_t last_configured_size = 0;
 
 struct Counted {
   Counted() { ++live_plugins; }
@@ -88,8 +89,10 @@ struct DynamicScaling final : ScalingV2<DynamicScaling, IPluginV2DynamicExt> {
                                  int32_t) noexcept override {
     return all[at].type == DataType::kFLOAT;
   }
-  void configurePlugin(const DynamicPluginTensorDesc*, int32_t, const DynamicPluginTensorDesc*,
-                       int32_t) noexcept override {}
+  void configurePlugin(const DynamicPluginTensorDesc* in, int32_t, const DynamicPluginTensorDesc*,
+                       int32_t) noexcept override {
+    last_configured_size = in[0].max.d[0];
+  }
   std::size_t getWorkspaceSize(const PluginTensorDesc*, int32_t, const PluginTensorDesc* out,
                                int32_t) const noexcept override {
     return kiln::element_count(sizes(out[0].dims)) * sizeof(float);

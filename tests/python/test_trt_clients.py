@@ -1,5 +1,6 @@
 """Programs that were written for TensorRT, unmodified."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -86,3 +87,46 @@ def test_polygraphy_converts_and_inspects():
 )
 def test_polygraphy_compares_with_onnx_runtime(flags):
     assert "PASSED" in polygraphy(f"run m.onnx --trt --onnxrt {flags}")
+
+
+YOLO = """
+import sys
+import numpy as np, torch
+from ultralytics import YOLO
+from ultralytics.nn.autobackend import AutoBackend
+
+half, dynamic = "half" in sys.argv, "dynamic" in sys.argv
+torch.manual_seed(0)
+model = YOLO("yolo11n.yaml")
+images = torch.rand(2, 3, 320, 320)
+# Without statistics of their own, the norms of an untrained model let every signal die out.
+for module in model.model.modules():
+    if isinstance(module, torch.nn.BatchNorm2d):
+        module.momentum = 1
+        module.weight.data.fill_(0.2)
+model.model.train()(images)
+model.model.eval()
+model.save("yolo.pt")
+expected = YOLO("yolo.pt").model.float().eval()(images)[0].detach()
+path = YOLO("yolo.pt").export(format="engine", imgsz=320, batch=2, half=half, dynamic=dynamic, device=0)
+engine = AutoBackend(path, device=torch.device("cuda:0"))
+actual = engine(images.cuda().to(torch.float16 if engine.fp16 else torch.float32))
+actual = (actual[0] if isinstance(actual, (list, tuple)) else actual).float().cpu()
+photos = [np.zeros((240, 320, 3), np.uint8)] * 2
+assert len(YOLO(path, task="detect").predict(photos, imgsz=320, device=0)) == 2
+error = (actual - expected).norm() / (expected - expected.flip(0)).norm()
+print("error as a share of the difference between two images:", float(error))
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("options", "limit"), [("", 0.02), ("half", 0.1), ("dynamic", 0.02)])
+def test_ultralytics_exports_and_predicts(options, limit, monkeypatch):
+    if importlib.util.find_spec("ultralytics") is None:
+        pytest.skip("ultralytics is not installed")
+    for name, value in {"OFFLINE": "1", "AUTOINSTALL": "0", "CONFIG_DIR": str(Path.cwd())}.items():
+        monkeypatch.setenv(f"YOLO_{name}", value)
+    Path("script.py").write_text(YOLO)
+    report = launch("script.py", options).splitlines()[-1]
+    print(report)
+    assert float(report.split()[-1]) < limit

@@ -563,3 +563,62 @@ def test_shapes_follow_edits(s):
     assert y.shape == (2 * 3 * 4 * 4,)
     pool.set_input(0, y)
     assert "its own output" in s.build_error(y)
+
+
+def test_pooling_that_rounds_up_keeps_a_window_in_the_padding(s):
+    x = random(1, 1, 5, 5)
+    mode = trt.PaddingMode.EXPLICIT_ROUND_UP
+    y = s.add(
+        "pooling_nd",
+        s.input(x),
+        trt.PoolingType.MAX,
+        (2, 2),
+        stride_nd=(2, 2),
+        padding_nd=(1, 1),
+        padding_mode=mode,
+    )
+    (actual,) = s.run(y)
+    assert actual.shape == (1, 1, 4, 4)
+    assert_close(actual[..., :3, :3], windows(x, (2, 2), (2, 2), (1, 1), (1, 1), -np.inf).max((-2, -1)))
+
+
+@pytest.mark.parametrize("shape", [(5,), (-1,)])
+def test_a_resize_by_a_fraction_maps_coordinates_by_the_sizes(s, shape):
+    x = s.input(np.arange(5, dtype=np.float32), shape)
+    y = s.add("resize", x, scales=[1.5], resize_mode=trt.InterpolationMode.LINEAR)
+    s.check(y, np.minimum(np.arange(7) * 5 / 7, 4))
+
+
+def scaled(s, x, factor, **settings):
+    return s.add(
+        "scale", x, trt.ScaleMode.UNIFORM, trt.Weights(), np.float32([factor]), trt.Weights(), **settings
+    )
+
+
+def test_an_int8_input_stands_for_floats_only_with_a_range(s):
+    x = s.input(np.int8([10, -100]).reshape(1, 2, 1, 1))
+    y = scaled(s, x, 0.5)
+    assert "its weights are floats" in s.build_error(y)
+    x.dynamic_range = (-1.27, 1.27)
+    assert x.dtype == trt.int8
+    s.network.unmark_output(y)
+    s.check(y, np.reshape([0.05, -0.5], (1, 2, 1, 1)))
+
+
+def test_a_float32_layer_widens_its_input_rather_than_rounding_its_weights(s):
+    x = s.input(np.full((1, 1, 1, 1), 2, np.float16))
+    s.check(scaled(s, x, 1e5, precision=trt.float32), [[[[2e5]]]])
+
+
+def test_the_type_of_an_inner_tensor_is_not_set(s):
+    y = s.add("identity", s.input(np.float32([1.5])))
+    y.dtype = trt.int32
+    assert y.dtype == trt.float32
+    s.check(s.add("elementwise", y, y, trt.ElementWiseOperation.SUM), [3])
+    assert "needs a Cast layer" in s.log.at(trt.ILogger.WARNING)
+
+
+def test_a_fully_connected_layer_takes_its_depth_from_its_weights(s):
+    x, weights = random(2, 3, 1, 2), random(4, 6)
+    y = s.add("fully_connected", s.input(x, (2, -1, 1, 2)), 4, weights, trt.Weights())
+    s.check(y, (x.reshape(2, 6) @ weights.T).reshape(2, 4, 1, 1))

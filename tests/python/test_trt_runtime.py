@@ -146,6 +146,34 @@ def test_a_shape_tensor_gives_shapes_before_the_inference(s, dtype):
     assert "its profile is [1,-1] to [4,12]" in s.log.errors
 
 
+def test_a_zero_in_a_shape_tensor_may_stand_beside_minus_one(s):
+    x, first = s.input(random(2, 3, 4)), s.input(np.int32([0]))
+    s.profile().set_shape_input(first.name, (0,), (2,), (4,))
+    shape = s.add("concatenation", [first, s.constant([-1], np.int32)])
+    s.check(s.add("shuffle", x, input_1=shape), random(2, 3, 4).reshape(2, 12))
+
+
+def test_an_allocator_is_asked_each_time_that_the_data_decides_a_size(s):
+    class Handle:
+        def __int__(self):
+            return small.address
+
+    x = s.input(np.zeros(64, np.float32))
+    y = s.add("non_zero", x)
+    context, small, ones = (
+        s.engine(y).create_execution_context(),
+        Memory(np.zeros(1, np.int64)),
+        Memory(np.ones(64, np.float32)),
+    )
+    assert infer(context, s.inputs)[y.name].shape == (1, 0)
+    assert context.get_tensor_shape(y.name) == (1, -1)
+    assert context.set_tensor_address(y.name, Handle())
+    assert context.set_tensor_address(x.name, ones.address)
+    assert context.execute_async_v3(0)
+    assert context.get_output_allocator(y.name).shapes[y.name] == (1, 64)
+    assert small.read(np.int64, (1,)) == 0
+
+
 def test_a_zero_in_a_shape_tensor_keeps_a_size(s):
     x, shape = s.input(random(3, 4)), s.input(np.int32([0, 2, 2]))
     s.profile().set_shape_input(shape.name, (0, 1, 1), (3, 2, 2), (4, 4, 4))

@@ -15,8 +15,6 @@ namespace kiln::python {
 
 using namespace nb::literals;
 
-/// Addresses, streams and events are integers.
-using Address = std::uintptr_t;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 /// For a result that belongs to the object.
@@ -27,10 +25,10 @@ using KeepsSelf = nb::keep_alive<0, 1>;
 
 template <class Pointer = void*>
 Pointer from_address(Address address) {
-  return reinterpret_cast<Pointer>(address);
+  return reinterpret_cast<Pointer>(address.value);
 }
 
-inline Address to_address(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+inline Address to_address(const void* pointer) { return {reinterpret_cast<std::uintptr_t>(pointer)}; }
 
 /// The bytes of anything with the buffer protocol.
 class Bytes {

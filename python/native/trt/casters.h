@@ -156,3 +156,29 @@ struct type_caster<Layer> {
 };
 
 }  // namespace nanobind::detail
+
+namespace kiln::python {
+
+/// An address, a stream or an event: an integer, or a handle that converts to one, as CUDA's bindings have.
+struct Address {
+  std::uintptr_t value = 0;
+};
+
+}  // namespace kiln::python
+
+template <>
+struct nanobind::detail::type_caster<kiln::python::Address> {
+  NB_TYPE_CASTER(kiln::python::Address, io_name("typing.SupportsInt", "int"))
+
+  bool from_python(handle source, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (PyFloat_Check(source.ptr()) || PyNumber_Check(source.ptr()) == 0) return false;
+    const object number = steal(PyNumber_Long(source.ptr()));
+    if (number.is_valid()) return try_cast(number, value.value);
+    PyErr_Clear();
+    return false;
+  }
+
+  static handle from_cpp(Value address, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    return PyLong_FromUnsignedLongLong(address.value);
+  }
+};

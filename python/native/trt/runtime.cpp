@@ -161,7 +161,7 @@ std::vector<void*> to_pointers(const Context& context, const Addresses& addresse
 
 bool enqueue_batch(Context& self, int32_t batch, const Addresses& bindings, Address stream,
                    std::optional<Address> consumed) {
-  auto event = from_address<cudaEvent_t>(consumed.value_or(0));
+  auto event = from_address<cudaEvent_t>(consumed.value_or(Address()));
   return self.enqueue(batch, to_pointers(self, bindings, self.getOptimizationProfile() + 1).data(),
                       from_address<cudaStream_t>(stream), &event);
 }

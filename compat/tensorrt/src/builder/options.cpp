@@ -76,12 +76,19 @@ void check_precisions(const BuilderSettings& settings, const Definition& network
 }
 
 void note_idle_tensors(const Definition& network, const Log& log) {
-  const auto has_idle_setting = [](const auto& tensor) {
+  bool has_inner_range = false;
+  for (const auto& tensor : network.tensors) {
     const ITensor::State& state = tensor->state();
-    return !state.is_input && !state.is_output && (state.io_type || tensor->dynamicRangeIsSet());
-  };
-  if (std::ranges::any_of(network.tensors, has_idle_setting))
-    log.note_idle("The type or dynamic range of an inner tensor", "only inputs and outputs are converted");
+    if (state.is_input || state.is_output) continue;
+    has_inner_range = has_inner_range || tensor->dynamicRangeIsSet();
+    if (state.io_type && state.io_type != tensor->getType())
+      log.warn(text("setType is only for inputs and outputs, so '{}' needs a Cast layer", state.name));
+  }
+  if (has_inner_range) log.note_idle("The dynamic range of an inner tensor", "layers run in floating point");
+  if (network.has_implicit_batch() && !network.builder_state->max_batch_size)
+    log.warn(
+        "The network is taken to have an implicit batch, for its plugin's sake; kEXPLICIT_BATCH rules that "
+        "out");
   if (network.builder.getMaxBatchSize() > 1 && !network.has_implicit_batch())
     log.note_idle("setMaxBatchSize", "the network's batch is explicit");
 }
@@ -136,6 +143,8 @@ Precision precision_of(const BuilderSettings& settings, const Definition& networ
 BuildOptions to_options(const BuilderSettings& settings, const Definition& network, const Log& log) {
   constexpr int kHighestLevel = 5;
   check_devices(settings, network, log);
+  if (settings.getFlag(kREFIT_INDIVIDUAL) && settings.getFlag(kSTRIP_PLAN))
+    refuse("kSTRIP_PLAN strips all weights, so it cannot go with kREFIT_INDIVIDUAL");
   check_precisions(settings, network, log);
   note_idle_settings(settings, log);
   note_idle_tensors(network, log);

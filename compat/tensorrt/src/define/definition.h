@@ -43,6 +43,8 @@ struct ITensor::State {
 };
 
 struct ILayer::State {
+  bool asks_for_float32() const;
+
   LayerType type{};
   kiln::trt::Definition* network = nullptr;
   std::string name;

@@ -47,10 +47,21 @@ void ILayer::setInput(int32_t index, ITensor& tensor) noexcept {
   });
 }
 
-void ILayer::setPrecision(DataType type) noexcept { mState->precision = type; }
+bool ILayer::State::asks_for_float32() const {
+  const auto is_float32 = [](const auto& entry) { return entry.second == DataType::kFLOAT; };
+  return precision == DataType::kFLOAT || std::ranges::any_of(output_types, is_float32);
+}
+
+void ILayer::setPrecision(DataType type) noexcept {
+  mState->precision = type;
+  changed();
+}
 DataType ILayer::getPrecision() const noexcept { return mState->precision.value_or(DataType::kFLOAT); }
 bool ILayer::precisionIsSet() const noexcept { return mState->precision.has_value(); }
-void ILayer::resetPrecision() noexcept { mState->precision.reset(); }
+void ILayer::resetPrecision() noexcept {
+  mState->precision.reset();
+  changed();
+}
 
 void ILayer::setOutputType(int32_t index, DataType type) noexcept {
   mState->network->log.attempt("ILayer::setOutputType", [&] {

@@ -64,11 +64,14 @@ void INetworkDefinition::removeTensor(ITensor& tensor) noexcept {
   });
 }
 
-void INetworkDefinition::markOutput(ITensor& tensor) noexcept { markOutputForShapes(tensor); }
+void INetworkDefinition::markOutput(ITensor& tensor) noexcept {
+  log().attempt("markOutput", [&] { mState->mark_output(tensor); });
+}
 void INetworkDefinition::unmarkOutput(ITensor& tensor) noexcept { unmarkOutputForShapes(tensor); }
 
-bool INetworkDefinition::markOutputForShapes(ITensor& tensor) noexcept {
-  return log().attempt("markOutput", [&] { mState->mark_output(tensor); });
+bool INetworkDefinition::markOutputForShapes(ITensor& /*tensor*/) noexcept {
+  return log().attempt("markOutputForShapes",
+                       [] { refuse("no output can be in host memory; use markOutput"); });
 }
 
 bool INetworkDefinition::unmarkOutputForShapes(ITensor& tensor) noexcept {

@@ -81,7 +81,8 @@ void ITensor::setType(DataType type) noexcept {
 }
 
 DataType ITensor::getType() const noexcept {
-  if (mState->io_type) return *mState->io_type;
+  if (mState->io_type && (mState->is_input || mState->is_output)) return *mState->io_type;
+  if (mState->is_input) return from_native(mState->declared_type);
   const Definition& network = *mState->network;
   return network.log.guard("ITensor::getType",
                            [&] { return from_native(network.probe().facts(*this).native()); });
@@ -97,6 +98,7 @@ bool ITensor::setDynamicRange(float min, float max) noexcept {
     if (!std::isfinite(min) || !std::isfinite(max) || min > max) reject("{} to {} is not a range", min, max);
     mMin = min;
     mMax = max;
+    if (mState->is_input) mState->network->changed(*this);
   });
 }
 

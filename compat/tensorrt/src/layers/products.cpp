@@ -24,8 +24,11 @@ Name fully_connected(const IFullyConnectedLayer& layer, Writer& w) {
   const int leading = w.rank() - 3;
   const Extents whole = w.facts(0).shape;
   if (leading < w.batch()) reject("its input needs three axes, but has the shape {}", shape_text(whole));
-  const std::int64_t depth = element_count(std::span(whole).last(3));
   const std::int64_t width = layer.getNbOutputChannels();
+  const std::span<const std::int64_t> image = std::span(whole).last(3);
+  const std::int64_t depth = std::ranges::count(image, -1) == 0
+                                 ? element_count(image)
+                                 : layer.getKernelWeights().count / std::max<std::int64_t>(width, 1);
   const Name kernel =
       w.has(1) ? w.reshape(w.in_as(1, w.type()), w.list({width, depth}))
                : w.weights_like_input(layer.getKernelWeights(), WeightsRole::kKERNEL, {width, depth});

@@ -1,6 +1,7 @@
 // Layers over images, which are the last axes of their input: channels, and then the spatial ones.
 
 #include <algorithm>
+#include <cmath>
 
 #include "layers/table.h"
 
@@ -76,15 +77,19 @@ Name filter(const IFilterLayer& layer, Writer& w, bool is_transposed, Attributes
   });
 }
 
+/// Pads so that rounding the number of windows down rounds it up.
+Extents pads_to_round_up(const IWindowLayer& layer, const Extents& window) {
+  Extents pads = explicit_pads(layer, window);
+  for (std::size_t axis = 0; axis < window.size(); ++axis)
+    pads[window.size() + axis] += layer.getStrideNd().d[axis] - 1;
+  return pads;
+}
+
 Name convolution(const IConvolutionLayer& layer, Writer& w) {
   const Extents window = to_extents(layer.getKernelSizeNd());
   Attributes attributes = window_attributes(layer, window);
-  if (layer.getPaddingMode() == PaddingMode::kEXPLICIT_ROUND_UP) {
-    Extents pads = explicit_pads(layer, window);
-    for (std::size_t axis = 0; axis < window.size(); ++axis)
-      pads[window.size() + axis] += layer.getStrideNd().d[axis] - 1;
-    attributes["pads"] = pads;
-  }
+  if (layer.getPaddingMode() == PaddingMode::kEXPLICIT_ROUND_UP)
+    attributes["pads"] = pads_to_round_up(layer, window);
   return filter(layer, w, false, std::move(attributes));
 }
 
@@ -110,7 +115,17 @@ Name deconvolution(const IDeconvolutionLayer& layer, Writer& w) {
 Name pooling(const IPoolingLayer& layer, Writer& w) {
   const Extents window = to_extents(layer.getWindowSizeNd());
   Attributes for_max = window_attributes(layer, window);
-  for_max["ceil_mode"] = layer.getPaddingMode() == PaddingMode::kEXPLICIT_ROUND_UP;
+  if (layer.getPaddingMode() == PaddingMode::kEXPLICIT_ROUND_UP) {
+    // ONNX drops a last window that starts in the padding, and TensorRT's own layer does not.
+    const Extents pads = pads_to_round_up(layer, window);
+    const bool has_no_such_window =
+        std::ranges::equal(std::span(pads).last(window.size()), window, std::less());
+    if (has_no_such_window || w.around().network.is_parsed) {
+      for_max["ceil_mode"] = true;
+    } else {
+      for_max["pads"] = pads;
+    }
+  }
   Attributes for_average = for_max;
   for_average["count_include_pad"] = !layer.getAverageCountExcludesPadding();
   return over_images(w, static_cast<int>(window.size()), [&](const Name& x) {
@@ -156,7 +171,12 @@ Name resize(const IResizeLayer& layer, Writer& w) {
   if (const int count = layer.getScales(0, nullptr); count > 0) {
     Tensor scales(Element::Float32, {count});
     layer.getScales(count, scales.mutable_values<float>().data());
-    return w.op("Resize", {w.in(0), "", w.constant(scales)}, attributes);
+    if (std::ranges::all_of(scales.values<float>(), [](float scale) { return scale == std::floor(scale); }))
+      return w.op("Resize", {w.in(0), "", w.constant(scales)}, attributes);
+    // Coordinates follow from the ratio of the sizes, which differs from the scale where it was rounded.
+    const Name exact =
+        w.op("Mul", {w.cast(w.sizes(w.in(0), w.batch(), rank), {Element::Float32}), w.constant(scales)});
+    return w.op("Resize", {w.in(0), "", "", w.cast(w.op("Floor", {exact}), {Element::Int64})}, attributes);
   }
   if (layer.getOutputDimensions().nbDims < 0) reject("it has neither output dimensions nor scales");
   return w.op("Resize", {w.in(0), "", "", w.list(to_extents(layer.getOutputDimensions()))}, attributes);

@@ -42,6 +42,28 @@ const ITensor& Writer::tensor(int input) const {
   return *layer_.state().inputs[input];
 }
 
+// A parsed network's nodes need the types that the model gave them, and a plugin chooses its own.
+bool Writer::widens(const Facts& input) const {
+  using enum LayerType;
+  constexpr std::array kPlugins = {kPLUGIN, kPLUGIN_V2, kPLUGIN_V3};
+  return (input.type == Element::Float16 || input.type == Element::BFloat16) &&
+         layer_.state().asks_for_float32() && !around_.network.is_parsed &&
+         std::ranges::count(kPlugins, layer_.getType()) == 0;
+}
+
+Name Writer::in(int input) {
+  const Name name = around_.walk.name_of(tensor(input));
+  const bool is_widened = layer_.state().asks_for_float32() && around_.probe.is_tensor(tensor(input)) &&
+                          widens(around_.probe.facts(tensor(input)));
+  return is_widened ? cast(name, {Element::Float32}) : name;
+}
+
+Facts Writer::facts(int input) const {
+  Facts found = around_.probe.facts(tensor(input));
+  if (widens(found)) found.type = Element::Float32;
+  return found;
+}
+
 Element Writer::common_type(int first, int end) const {
   Element common = type(first);
   for (int input = first + 1; input < end; ++input) {
@@ -124,6 +146,9 @@ Name Writer::weights(const Tensor& value, const NativeType& native, const void* 
 }
 
 Name Writer::weights_like_input(const Weights& given, WeightsRole role, const Extents& shape) {
+  // Until the build, the input may still get a dynamic range.
+  if (&around_.walk != &around_.probe && is_float(to_native(given.type).element) && !is_float(type()))
+    reject("its weights are floats, but its input is {}", to_string(type()));
   const Name stored = weights(given, role, shape);
   return to_native(given.type) == NativeType{type()} ? stored : cast(stored, {type()});
 }

@@ -58,8 +58,8 @@ class Writer {
   int input_count() const { return static_cast<int>(layer_.state().inputs.size()); }
   bool has(int input) const { return input < input_count() && layer_.state().inputs[input] != nullptr; }
   const ITensor& tensor(int input) const;
-  Name in(int input) { return around_.walk.name_of(tensor(input)); }
-  Facts facts(int input) const { return around_.probe.facts(tensor(input)); }
+  Name in(int input);
+  Facts facts(int input) const;
   int rank(int input = 0) const { return facts(input).rank(); }
   Element type(int input = 0) const { return facts(input).type; }
   std::optional<Extents> known(int input) const { return around_.probe.integers(tensor(input)); }
@@ -122,6 +122,7 @@ class Writer {
   static Extents counting(int begin, int end);
 
  private:
+  bool widens(const Facts& input) const;
   Name new_name();
   /// Gives what the fragment computes the names of the layer's tensors.
   void name_outputs();

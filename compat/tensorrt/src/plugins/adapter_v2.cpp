@@ -9,6 +9,7 @@ namespace kiln::trt {
 namespace {
 
 constexpr const char* kSerialized = "serialized plugin";
+constexpr const char* kLargest = "largest sizes";
 
 std::shared_ptr<IPluginV2> owned(IPluginV2* plugin, std::string_view origin) {
   return {required(plugin, origin), [](IPluginV2* finished) { finished->destroy(); }};
@@ -90,11 +91,21 @@ Sizes output_shape(IPluginV2& plugin, int output, std::span<const PluginType> in
   return sizes;
 }
 
-/// One context's clone, initialised for shapes up to those that it was made for.
+/// The upper bounds of all axes of the inputs and then the outputs; none if one has no bound.
+Extents largest_sizes(const Ports& inputs, const Ports& outputs) {
+  Extents sizes;
+  for (const Ports* ports : {&inputs, &outputs}) {
+    for (const TensorInfo& port : *ports) sizes.insert(sizes.end(), port.max.begin(), port.max.end());
+  }
+  return std::ranges::count(sizes, -1) == 0 ? sizes : Extents();
+}
+
+/// One context's clone, initialised for the `largest` sizes, or else for those of its first call.
 class RunningV2 {
  public:
-  RunningV2(std::shared_ptr<IPluginV2> plugin, const PluginCall& call)
-      : plugin_(std::move(plugin)), largest_(to_ports(call.inputs)) {
+  RunningV2(std::shared_ptr<IPluginV2> plugin, const PluginCall& call, Extents largest)
+      : plugin_(std::move(plugin)), largest_(std::move(largest)) {
+    if (!can_serve(call)) largest_ = largest_sizes(to_ports(call.inputs), to_ports(call.outputs));
     reshape(call);
     check_status(plugin_->initialize(), "initialize");
     if (auto* extended = dynamic_cast<IPluginV2Ext*>(plugin_.get()))
@@ -108,9 +119,15 @@ class RunningV2 {
   }
 
   bool can_serve(const PluginCall& call) const {
-    return std::ranges::equal(call.inputs, largest_, [](const PluginTensor& input, const TensorInfo& most) {
-      return std::ranges::equal(input.shape, most.shape, std::less_equal());
-    });
+    auto most = largest_.begin();
+    for (const std::span<const PluginTensor> tensors : {call.inputs, call.outputs}) {
+      for (const PluginTensor& tensor : tensors) {
+        for (const std::int64_t size : tensor.shape) {
+          if (most == largest_.end() || size > *most++) return false;
+        }
+      }
+    }
+    return true;
   }
 
   void run(const PluginCall& call) {
@@ -134,18 +151,23 @@ class RunningV2 {
   void reshape(const PluginCall& call) {
     inputs_ = to_ports(call.inputs);
     outputs_ = to_ports(call.outputs);
+    auto most = largest_.begin();
+    for (Ports* ports : {&inputs_, &outputs_}) {
+      for (TensorInfo& port : *ports) std::ranges::generate(port.max, [&] { return *most++; });
+    }
     configure(*plugin_, inputs_, outputs_);
   }
 
   std::shared_ptr<IPluginV2> plugin_;
-  const Ports largest_;
+  Extents largest_;
   Ports inputs_;
   Ports outputs_;
 };
 
 class AdapterV2 final : public Adapter {
  public:
-  explicit AdapterV2(std::shared_ptr<IPluginV2> plugin) : plugin_(std::move(plugin)) {}
+  explicit AdapterV2(std::shared_ptr<IPluginV2> plugin, Extents largest = {})
+      : plugin_(std::move(plugin)), largest_(std::move(largest)) {}
 
   std::string name() const override { return or_empty(plugin_->getPluginType()); }
 
@@ -167,12 +189,12 @@ class AdapterV2 final : public Adapter {
     const std::shared_ptr<IPluginV2> plugin = clone();
     negotiate_types(inputs, [&] { return accepts_types(*plugin, inputs, outputs); });
     configure(*plugin, inputs, outputs);
-    Tensor bytes = Tensor::zeros(Element::UInt8, {static_cast<std::int64_t>(plugin->getSerializationSize())});
-    plugin->serialize(bytes.mutable_data());
-    attributes = {{kSerialized, bytes},
+    const Extents largest = largest_sizes(inputs, outputs);
+    attributes = {{kSerialized, serialized(inputs, outputs)},
+                  {kLargest, largest},
                   {kPluginVersion, or_empty(plugin->getPluginVersion())},
                   {kPluginNamespace, or_empty(plugin->getPluginNamespace())}};
-    return adapt(plugin);
+    return std::make_shared<AdapterV2>(plugin, largest);
   }
 
   std::size_t scratch_bytes(std::span<const PluginTensor> inputs,
@@ -192,7 +214,7 @@ class AdapterV2 final : public Adapter {
         device.synchronize(call.stream);
         running.reset();
       }
-      if (!running) running = std::make_shared<RunningV2>(clone(), call);
+      if (!running) running = std::make_shared<RunningV2>(clone(), call, largest_);
       running->run(call);
     };
   }
@@ -203,7 +225,19 @@ class AdapterV2 final : public Adapter {
     return clone_of(*plugin_);
   }
 
+  /// A plugin may count on having been initialised by then.
+  Tensor serialized(const Ports& inputs, const Ports& outputs) const {
+    const std::shared_ptr<IPluginV2> plugin = clone();
+    configure(*plugin, inputs, outputs);
+    check_status(plugin->initialize(), "initialize");
+    Tensor bytes = Tensor::zeros(Element::UInt8, {static_cast<std::int64_t>(plugin->getSerializationSize())});
+    plugin->serialize(bytes.mutable_data());
+    plugin->terminate();
+    return bytes;
+  }
+
   std::shared_ptr<IPluginV2> plugin_;
+  Extents largest_;
   mutable std::mutex mutex_;
 };
 
@@ -229,8 +263,9 @@ std::shared_ptr<const Adapter> restore(IPluginCreator& creator, const Attributes
     return adapt(owned(creator.createPlugin(name, fields.collection()), "the result of createPlugin"));
   }
   const auto bytes = attribute_or<Tensor>(attributes, kSerialized, {});
-  return adapt(owned(creator.deserializePlugin(name, bytes.data(), bytes.byte_size()),
-                     "the result of deserializePlugin"));
+  return std::make_shared<AdapterV2>(owned(creator.deserializePlugin(name, bytes.data(), bytes.byte_size()),
+                                           "the result of deserializePlugin"),
+                                     attribute_or<Extents>(attributes, kLargest, {}));
 }
 
 }  // namespace kiln::trt

@@ -185,7 +185,8 @@ void IExecutionContext::launch(cudaStream_t stream, cudaEvent_t inputConsumed, b
     const State::Slot& slot = mState->slot(tensor);
     const bool is_watched = slot.is_watched && mDebugListener != nullptr;
     if (slot.allocator == nullptr && !is_watched) continue;
-    const Dims shape = engine.to_caller(mState->shape_of(tensor));
+    const Dims shape = engine.to_caller(tensor.mode == TensorIOMode::kINPUT ? mState->shape_of(tensor)
+                                                                            : mState->written_shape(tensor));
     if (slot.allocator != nullptr) slot.allocator->notifyShape(tensor.name.c_str(), shape);
     if (!is_watched) continue;
     const TensorLocation location = engine.device.is_gpu() ? TensorLocation::kDEVICE : TensorLocation::kHOST;

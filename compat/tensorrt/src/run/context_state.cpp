@@ -90,7 +90,14 @@ Extents IExecutionContext::State::shape_of(const Binding& tensor) {
   if (tensor.mode == TensorIOMode::kINPUT)
     return slot(tensor).shape ? tensor.layout.logical_shape(*slot(tensor).shape) : tensor.shape;
   if (is_fixed(tensor.shape) || !unspecified().empty()) return tensor.shape;
-  return tensor.layout.logical_shape(shaped().output_shape(tensor.name));
+  // A caller with an allocator goes by -1 to know that it is needed. One without can learn the size only
+  // here.
+  if (slot(tensor).allocator == nullptr) return written_shape(tensor);
+  return tensor.layout.logical_shape(shaped().predicted_output_shape(tensor.name));
+}
+
+Extents IExecutionContext::State::written_shape(const Binding& output) {
+  return output.layout.logical_shape(shaped().output_shape(output.name));
 }
 
 kiln::Context& IExecutionContext::State::native() {
@@ -154,8 +161,9 @@ kiln::Context& IExecutionContext::State::shaped() {
 void IExecutionContext::State::bind_output(const Binding& output) {
   Slot& given = own(output);
   // An allocator that stands beside an address is asked only where the data decides the size.
-  const bool is_allocated = given.allocator != nullptr &&
-                            (given.address == nullptr || !is_fixed(native_->output_shape(output.name)));
+  const bool is_allocated =
+      given.allocator != nullptr &&
+      (given.address == nullptr || !is_fixed(native_->predicted_output_shape(output.name)));
   given.written = is_allocated ? nullptr : given.address;
   native_->set_output(output.name, given.written, SIZE_MAX);
   given.is_bound = true;
@@ -164,10 +172,9 @@ void IExecutionContext::State::bind_output(const Binding& output) {
 void* IExecutionContext::State::allocate(const Binding& output, std::size_t bytes) {
   Slot& given = own(output);
   if (given.allocator != nullptr) {
-    void* current = given.written != nullptr ? given.written : given.address;
-    return given.written =
-               given.allocator->reallocateOutputAsync(output.name.c_str(), current, bytes, kOutputAlignment,
-                                                      static_cast<cudaStream_t>(stream_.handle));
+    return given.written = given.allocator->reallocateOutputAsync(
+               output.name.c_str(), given.address, std::max<std::size_t>(bytes, 1), kOutputAlignment,
+               static_cast<cudaStream_t>(stream_.handle));
   }
   if (output.mode == TensorIOMode::kOUTPUT && bytes > 0)
     reject("the output '{}' has neither an address nor an allocator", output.name);

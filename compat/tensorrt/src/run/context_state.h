@@ -42,6 +42,8 @@ class nvinfer1::IExecutionContext::State {
   /// The inputs whose shapes or values are not known yet.
   std::vector<const Binding*> unspecified() const;
   kiln::Extents shape_of(const Binding& tensor);
+  /// With the sizes that the data decided in the last inference.
+  kiln::Extents written_shape(const Binding& output);
   /// A native context that knows the inputs' shapes, which must all be specified.
   kiln::Context& shaped();
   /// Gives the layers' times if `is_timed`.

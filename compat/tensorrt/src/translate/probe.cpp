@@ -9,11 +9,18 @@ const Dimension kBatchDimension = "implicit batch";
 
 }  // namespace
 
+NativeType type_for_layers(const ITensor& input) {
+  const ITensor::State& state = input.state();
+  const bool is_scaled = state.declared_type == NativeType{Element::Int8} && input.dynamicRangeIsSet() &&
+                         !state.network->is_strongly_typed();
+  return is_scaled ? NativeType{Element::Float32} : state.declared_type;
+}
+
 Network::Input declare_input(const ITensor& input, std::string name, int batch_axes) {
   const ITensor::State& state = input.state();
   std::vector<Dimension> shape(batch_axes, state.is_broadcast ? Dimension(1) : kBatchDimension);
   shape.insert(shape.end(), state.shape.begin(), state.shape.end());
-  return {std::move(name), state.declared_type.element, std::move(shape)};
+  return {std::move(name), type_for_layers(input).element, std::move(shape)};
 }
 
 Probe::Probe(const Definition& network, InputShapes ranges)

@@ -47,6 +47,8 @@ class Probe final : public Walk {
   std::string batch_source_;
 };
 
+/// An int8 input with a dynamic range stands for floats.
+NativeType type_for_layers(const ITensor& input);
 /// An input as its layers read it.
 Network::Input declare_input(const ITensor& input, std::string name, int batch_axes);
 

@@ -36,6 +36,21 @@ std::vector<InputShapes> given_ranges(const Definition& definition, const Builde
   return profiles;
 }
 
+/// Ranges that cover every profile, for which plugins are configured.
+InputShapes covering(const std::vector<InputShapes>& profiles) {
+  InputShapes all = profiles.front();
+  for (const InputShapes& profile : profiles) {
+    std::erase_if(all, [&](const auto& entry) {
+      return !profile.contains(entry.first) || profile.at(entry.first).max.size() != entry.second.max.size();
+    });
+    for (auto& [name, range] : all) {
+      std::ranges::transform(range.min, profile.at(name).min, range.min.begin(), std::ranges::min);
+      std::ranges::transform(range.max, profile.at(name).max, range.max.begin(), std::ranges::max);
+    }
+  }
+  return all;
+}
+
 Layout choose_layout(const ITensor& tensor) {
   for (int format = 0; format < EnumMax<TensorFormat>(); ++format) {
     const std::optional<Layout> layout = to_layout(static_cast<TensorFormat>(format));
@@ -56,7 +71,7 @@ class Boundary {
       : definition_(definition),
         settings_(settings),
         profiles_(std::move(profiles)),
-        translator_(definition, profiles_.front(), network_) {}
+        translator_(definition, covering(profiles_), network_) {}
 
   Network write(BuildOptions& options) && {
     reserve_names();
@@ -105,8 +120,8 @@ class Boundary {
     if (has_values) return add_shape_input(input);
     if (input.getLocation() == TensorLocation::kHOST)
       reject("'{}' is in host memory, which needs its values in the profile", name);
-    const NativeType& inner = input.state().declared_type;
-    const NativeType outer = io_type(input, inner);
+    const NativeType inner = type_for_layers(input);
+    const NativeType outer = io_type(input, input.state().declared_type);
     network_.inputs().emplace_back(declare_input(input, name, definition_.batch_axes())).type = outer.element;
     if (!outer.narrow.empty()) network_.narrow_types().emplace(name, outer.narrow);
     translator_.bind_input(input, translator_.write_as(name, [&](Writer& w) {

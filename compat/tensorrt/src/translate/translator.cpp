@@ -12,11 +12,6 @@ const IRegion* region_ended_by(const ILayer& layer) {
   return output != nullptr ? output->getConditional() : nullptr;
 }
 
-bool asks_for_float32(const ILayer::State& layer) {
-  const auto is_float32 = [](const auto& entry) { return entry.second == TrtType::kFLOAT; };
-  return layer.precision == TrtType::kFLOAT || std::ranges::any_of(layer.output_types, is_float32);
-}
-
 }  // namespace
 
 Translator::Translator(const Definition& definition, InputShapes ranges, Network& network)
@@ -78,7 +73,7 @@ void Translator::visit_layer(const ILayer& layer) {
   for (const ITensor* input : state.inputs)
     depth = input != nullptr ? std::max(depth, depths_.at(input)) : depth;
   Fragment fragment = writer_for(layer).write();
-  if (!fragment.layers.empty() && asks_for_float32(state)) float32_layers_.insert(state.name);
+  if (!fragment.layers.empty() && state.asks_for_float32()) float32_layers_.insert(state.name);
   for (const auto& [role, name] : fragment.weights)
     weights_[text("{} {}", role_name(role), state.name)] = name;
   for (std::size_t i = 0; i < state.outputs.size(); ++i) bind(*state.outputs[i], fragment.outputs[i], depth);
