@@ -15,7 +15,7 @@ constexpr std::string_view kPlain = "plain";
 
 /// Families within a tier compete. A later tier serves only what those before it cannot.
 std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
-  if (!problem.links.empty()) return {{kWindowChainFamily}};
+  if (!problem.links.empty()) return {{kWindowChainFamily, kWgmmaNormFamily}};
   const std::span<const Family> tensor_cores = tensor_core_families();
   return {{tensor_cores.begin(), tensor_cores.end()},
           {kDepthwiseFamily, kResidentFamily},
@@ -25,8 +25,10 @@ std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
 
 /// The links in turn, with the scratch between them.
 Plan plain_chain(const fuse::Problem& chain, const DeviceInfo& device) {
-  const fuse::Operand& handover = chain.operands[chain.links.back().inputs.front().operand];
-  Plan plan = {.scratch_bytes = handover.size * static_cast<std::int64_t>(size_of(handover.type))};
+  const fuse::Operand& handover = chain.operands[chain.links.front().epilogue.stores.front().access.operand];
+  Plan plan;
+  if (handover.role == fuse::Operand::Role::Internal)
+    plan.scratch_bytes = handover.size * static_cast<std::int64_t>(size_of(handover.type));
   for (const fuse::Problem& link : chain.links) {
     Plan part = make_plan(link, plain_tactic(), device).value_or(Plan{});
     ensure(part.scratch_bytes == 0 && part.packings.empty(), "a link's plain plan has only stages");

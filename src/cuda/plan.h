@@ -75,6 +75,8 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Packing> packings;
   Dim scratch_bytes;
+  /// See tune::Launch.
+  bool keeps_scratch_blank = false;
   /// The plan serves only sizes at which none of these is negative, and its grids are within CUDA's limits.
   Shape guards;
 };

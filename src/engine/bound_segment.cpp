@@ -56,7 +56,8 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
     std::unique_ptr<tune::Launch> bound = layer->bind(backend, sizes, plugins);
     if (!bound) continue;
     may_be_recorded_ = may_be_recorded_ && layer->may_be_recorded();
-    scratch_bytes_ = std::max(scratch_bytes_, bound->scratch_bytes());
+    std::size_t& most = bound->keeps_scratch_blank() ? blank_scratch_bytes_ : scratch_bytes_;
+    most = std::max(most, bound->scratch_bytes());
     layers_.push_back({layer.get(), std::move(bound), std::vector<void*>(layer->buffers().size())});
   }
 }
@@ -64,7 +65,8 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
 void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   if (layers_.empty()) return;
   std::byte* arena = workspace.arena(temporary_bytes_ + scratch_bytes_);
-  placement_.assign(1, arena);
+  if (blank_scratch_bytes_ > 0) blank_scratch_ = workspace.blank_scratch(blank_scratch_bytes_);
+  placement_ = {arena, blank_scratch_};
   for (const BufferId id : segment_->externals) placement_.push_back(addresses[id]);
 
   const bool may_record =
@@ -96,7 +98,8 @@ void BoundSegment::resolve_operands(std::span<void*> addresses, std::byte* arena
 }
 
 void BoundSegment::launch(BoundLayer& bound, Stream stream) const {
-  blaming(bound.layer->name(), [&] { bound.launch->run({bound.operands, scratch_}, stream); });
+  void* scratch = bound.launch->keeps_scratch_blank() ? blank_scratch_ : scratch_;
+  blaming(bound.layer->name(), [&] { bound.launch->run({bound.operands, scratch}, stream); });
 }
 
 void BoundSegment::launch_all(Stream stream) {

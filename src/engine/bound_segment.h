@@ -64,8 +64,11 @@ class BoundSegment {
   std::size_t temporary_bytes_ = 0;
   std::size_t scratch_bytes_ = 0;
   void* scratch_ = nullptr;
+  std::size_t blank_scratch_bytes_ = 0;
+  void* blank_scratch_ = nullptr;
 
-  /// The addresses of the arena and the externals: in this run, and when the operands were last resolved.
+  /// The addresses of the arena, the blank scratch and the externals: in this run, and when the operands were
+  /// last resolved.
   std::vector<void*> placement_;
   std::vector<void*> resolved_placement_;
   /// Null for a placement that has been seen once.

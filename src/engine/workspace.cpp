@@ -26,6 +26,19 @@ std::byte* Workspace::reserve(DeviceMemory& memory, std::size_t bytes) {
   return static_cast<std::byte*>(memory.data());
 }
 
+std::byte* Workspace::blank_scratch(std::size_t bytes) {
+  if (blank_scratch_.size < bytes) is_blank_ = false;
+  std::byte* address = reserve(blank_scratch_, bytes);
+  if (is_blank_) return address;
+  // In a stream of its own, since the caller may be capturing theirs.
+  const std::vector ones(blank_scratch_.size, std::byte{0xff});
+  const auto side = backend.create_stream();
+  backend.copy(address, ones.data(), ones.size(), *side);
+  backend.synchronize(*side);
+  is_blank_ = true;
+  return address;
+}
+
 DeviceMemory Workspace::allocate(std::size_t wanted, std::size_t needed) {
   try {
     return backend.allocate(wanted);

@@ -19,6 +19,8 @@ struct Workspace {
   std::byte* reserve(DeviceMemory& memory, std::size_t bytes);
   /// Aligned memory for the temporaries and scratch of the segment that is running.
   std::byte* arena(std::size_t bytes);
+  /// Scratch with every bit set, for the launches that keep it so. It is never the caller's.
+  std::byte* blank_scratch(std::size_t bytes);
   /// Enqueues a copy, unless it is empty.
   void copy(void* to, const void* from, std::size_t bytes);
 
@@ -44,6 +46,8 @@ struct Workspace {
   DeviceMemory allocate(std::size_t wanted, std::size_t needed);
 
   DeviceMemory own_arena_;
+  DeviceMemory blank_scratch_;
+  bool is_blank_ = false;
   /// Memory that a caller's graph may use for as long as the context lives.
   std::set<std::shared_ptr<void>> captured_memory_;
 };

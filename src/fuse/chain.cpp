@@ -28,18 +28,27 @@ std::vector<int> count_users(const Schedule& schedule) {
   return users;
 }
 
-bool may_be_link(const Problem& problem) {
+bool is_product_or_pool(const Problem& problem) {
   return problem.anchor_as<ir::MatMul>() != nullptr || problem.anchor_as<ir::Conv>() != nullptr ||
          problem.anchor_as<ir::Pool>() != nullptr;
+}
+
+/// Where a second link could take over from a first; null if the problem cannot be one.
+const Access* main_input(const Problem& problem) {
+  if (is_product_or_pool(problem)) return &problem.inputs.front();
+  if (problem.anchor_as<ir::Norm>() == nullptr) return nullptr;
+  const Instruction& value = problem.prologue.instructions.back();
+  return value.kind == Instruction::Kind::Load ? &value.access : nullptr;
 }
 
 /// The operand of `second` that is all that `first` writes.
 std::optional<int> fed_operand(const Layer& first, const Layer& second) {
   const std::vector<Store>& stores = first.problem.epilogue.stores;
-  if (!may_be_link(first.problem) || !may_be_link(second.problem) || stores.size() != 1) return std::nullopt;
-  const int operand = second.problem.inputs.front().operand;
-  return second.buffers[operand] == first.buffers[stores.front().access.operand] ? std::optional(operand)
-                                                                                 : std::nullopt;
+  const Access* read = main_input(second.problem);
+  if (!is_product_or_pool(first.problem) || stores.size() != 1 || read == nullptr ||
+      second.buffers[read->operand] != first.buffers[stores.front().access.operand])
+    return std::nullopt;
+  return read->operand;
 }
 
 void renumber_operands(Problem& problem, std::span<const int> numbers) {
@@ -55,13 +64,13 @@ void renumber_operands(Problem& problem, std::span<const int> numbers) {
 }
 
 // Other buffers that both use get two operands, so that each link may pack its constants in its own way.
-Layer chained(const Layer& first, const Layer& second, int fed) {
+Layer chained(const Layer& first, const Layer& second, int fed, bool is_private) {
   Layer chain = {.problem = {.operands = first.problem.operands, .links = {first.problem, second.problem}},
                  .buffers = first.buffers,
                  .sources = first.sources};
   std::vector<Operand>& operands = chain.problem.operands;
   const int handover = first.problem.epilogue.stores.front().access.operand;
-  operands[handover].role = Role::Internal;
+  if (is_private) operands[handover].role = Role::Internal;
 
   std::vector<int> numbers(second.buffers.size(), handover);
   for (int index = 0; index < std::ssize(numbers); ++index) {
@@ -91,8 +100,10 @@ std::vector<Chain> find_chains(const Schedule& schedule) {
     const std::optional<int> fed = fed_operand(*first, *second);
     if (!fed) continue;
     const BufferId buffer = second->buffers[*fed];
-    if (schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2)
-      chains.push_back({step, chained(*first, *second, *fed)});
+    const bool is_private = schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2;
+    // A norm reads each element once, so its chain can store them on the way.
+    if (is_private || second->problem.anchor_as<ir::Norm>() != nullptr)
+      chains.push_back({step, chained(*first, *second, *fed, is_private)});
   }
   return chains;
 }

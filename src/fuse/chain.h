@@ -17,8 +17,8 @@ struct Chain {
   Layer layer;
 };
 
-/// Each pair of products or pools of which the first only feeds the second. Pairs may overlap. It looks no
-/// further than the first step that is not a layer.
+/// Each product or pool with the next layer, if that is a norm of its result, or a product or pool and the
+/// result's only reader. Pairs may overlap. It looks no further than the first step that is not a layer.
 std::vector<Chain> find_chains(const Schedule& schedule);
 
 /// Puts chains, given in order, in place of their links. One that overlaps the chain before it is left out.

@@ -19,7 +19,7 @@ namespace kiln::tune {
 struct Arguments {
   /// One for each operand of the problem. Those of constants are ignored: a kernel holds its own.
   std::span<void* const> operands;
-  /// Aligned to 256 bytes. It holds anything on entry and is not kept.
+  /// Aligned to 256 bytes. Unless the launch keeps it blank, it holds anything on entry and is not kept.
   void* scratch = nullptr;
 };
 
@@ -28,6 +28,9 @@ class Launch {
  public:
   virtual ~Launch() = default;
   virtual std::size_t scratch_bytes() const = 0;
+  /// Whether every bit of its scratch memory must be set on entry. It leaves them so, and its blocks can
+  /// therefore signal to one another there.
+  virtual bool keeps_scratch_blank() const { return false; }
   /// Allocates nothing. On a GPU it only enqueues, so it may be recorded.
   virtual void run(const Arguments& arguments, Stream stream) = 0;
 };

@@ -203,6 +203,7 @@ void TestBench::poison(DeviceMemory& memory, std::size_t bytes) {
 
 Arguments TestBench::run(Launch& launch, DeviceMemory& outputs) {
   poison(outputs, output_bytes_);
+  // Poison is also what a launch that keeps its scratch blank expects.
   poison(scratch_, launch.scratch_bytes());
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     if (problem_->operands[i].role == Role::Output) addresses_[i] = at(outputs, offsets_[i]);

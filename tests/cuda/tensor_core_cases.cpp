@@ -28,6 +28,28 @@ Case linear(std::string_view type, std::string_view rows, int depth, int columns
           .policy = kTf32};
 }
 
+/// A product with a bias and a residual, then a norm with a scale. `outputs` may also name their sum, %s.
+Case normalised(std::string_view type, std::string_view rows, int depth, int columns,
+                std::string_view attributes, std::string_view outputs) {
+  return {
+      .name = kiln::format("norm {} of {}[{},{}] to {}, {}", attributes, type, rows, depth, columns, outputs),
+      .graph = kiln::format(R"(
+            input %x: {0}[2,{1},{2}]
+            input %r: {0}[2,{1},{3}]
+            %w = constant {0}[{2},{3}] {{random}}
+            %bias = constant {0}[1,1,{3}] {{random}}
+            %scale = constant {0}[1,1,{3}] {{random}}
+            %p = matmul(%x, %w)
+            %b = add(%p, %bias)
+            %s = add(%b, %r)
+            %n = norm(%s) axes=[2] epsilon=1e-3 {4}
+            %y = mul(%n, %scale)
+            {5})",
+                            type, rows, depth, columns, attributes, outputs),
+      .sizes = {{"m", 167}},
+      .policy = {.allow_tf32 = true, .takes_chains = true}};
+}
+
 Case matmul(std::string_view a, std::string_view b) {
   return {.name = kiln::format("{} x {}", a, b),
           .graph = kiln::format("input %a: {}\ninput %b: {}\n%y = matmul(%a, %b)\noutput %y", a, b),
@@ -167,6 +189,39 @@ std::vector<Case> tensor_core_conv_transpose_cases() {
       transposed("float32", "[n,40,48]", "[32,16,48]",
                  "size=[16] stride=[8] dilation=[1] pad_before=[4] output=[320]"),
   };
+}
+
+std::vector<Case> normalised_product_cases() {
+  constexpr std::string_view kBoth = "output %y\noutput %s";
+  Case of_channels = conv("float16", "[n,9,h,32]", "[64,3,3,32]",
+                          "size=[3,3] stride=[1,1] dilation=[1,1] pad_before=[1,1] output=[9,h]");
+  of_channels.graph += "\n%z = norm(%y) axes=[3] epsilon=1e-5\noutput %z";
+  of_channels.policy.takes_chains = true;
+  return {
+      normalised("float16", "m", 200, 768, "", "output %y"),
+      normalised("float16", "128", 64, 384, "", kBoth),
+      normalised("float16", "m", 520, 64, "centred=false", kBoth),
+      normalised("bfloat16", "1", 72, 320, "centred=false", "output %y"),
+      normalised("float32", "m", 36, 256, "", kBoth),
+      of_channels,
+  };
+}
+
+std::vector<tune::Tactic> normalised_product_tactics() {
+  std::vector<tune::Tactic> tactics;
+  for (const WgmmaTiling& tiling : {WgmmaTiling{.columns = 32, .stages = 3},
+                                    {.columns = 64, .teams = 2},
+                                    {.groups = 2, .columns = 64, .sharers = 2},
+                                    {.columns = 96, .blocks = 2},
+                                    {.groups = 2, .slabs = 2, .columns = 128},
+                                    {.groups = 3, .columns = 160},
+                                    {.groups = 2, .columns = 192, .stages = 4},
+                                    {.columns = 192, .teams = 2, .stages = 3, .sharers = 2},
+                                    {.groups = 2, .columns = 256},
+                                    {.columns = 32, .row_bytes = 64},
+                                    {.columns = 32, .row_bytes = 64, .taps = 9}})
+    tactics.push_back(tiling.tactic("wgmma_norm"));
+  return tactics;
 }
 
 std::vector<Case> stem_cases() {

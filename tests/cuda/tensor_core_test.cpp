@@ -8,7 +8,9 @@
 #include "cuda/backend.h"
 #include "cuda/plan.h"
 #include "cuda/runtime/compiler.h"
+#include "cuda/tensor_core/wgmma_shape.h"
 #include "cuda/tensor_core_cases.h"
+#include "fuse/chain.h"
 #include "ir/text.h"
 #include "support/format.h"
 
@@ -101,6 +103,36 @@ TEST(TensorCores, RefuseParametersThatADamagedFileMightHold) {
         }
       }
     }
+  }
+}
+
+fuse::Problem product_with_norm(int depth, int columns) {
+  const fuse::Schedule schedule = fuse::schedule(
+      ir::parse_graph(kiln::format("input %x: float16[n,{0}]\n%w = constant float16[{0},{1}] {{1}}\n"
+                                   "%p = matmul(%x, %w)\n%y = norm(%p) axes=[1] epsilon=1e-5\noutput %y",
+                                   depth, columns)),
+      {});
+  return fuse::find_chains(schedule).at(0).layer.problem;
+}
+
+TEST(TensorCores, TakeANormWhereWholeRowsFillTheGpu) {
+  const auto first_choice = [](int columns, std::int64_t rows, const DeviceInfo& device) {
+    return shortlist(product_with_norm(2048, columns), {{"n", rows}}, device).front().name;
+  };
+  EXPECT_EQ(first_choice(512, 8192, kHopper), "wgmma_norm");
+  EXPECT_EQ(first_choice(1024, 8, kHopper), "plain");
+  EXPECT_EQ(first_choice(520, 8192, kHopper), "plain");
+  EXPECT_EQ(first_choice(8192, 8192, kHopper), "plain");
+  EXPECT_EQ(first_choice(512, 8192, kAmpere), "plain");
+}
+
+TEST(TensorCores, AProductWithANormCompiles) {
+  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  for (const int columns : {32, 96}) {
+    const tune::Tactic tactic = WgmmaTiling{.columns = 32}.tactic("wgmma_norm");
+    const Plan plan = make_plan(product_with_norm(128, columns), tactic, kHopper).value();
+    EXPECT_EQ(plan.keeps_scratch_blank, columns > 32);
+    EXPECT_FALSE(compile_cubin(plan.stages.front().source, kHopper.capability).empty());
   }
 }
 

@@ -34,6 +34,21 @@ TEST(Chains, AreEachPairWhoseHandoverNothingElseReads) {
   EXPECT_EQ(chained_steps(kiln::format("{}\n%s = softmax(%b) axis=1\noutput %s", kThreeProducts)), Steps{0});
 }
 
+TEST(Chains, WithANormKeepAHandoverThatOthersRead) {
+  const std::string text = R"(
+    input %x: float32[n,4]
+    %w = weights [4,6]
+    %p = matmul(%x, %w)
+    %y = norm(%p) axes=[1] epsilon=1e-5
+    output %y)";
+  const auto role_of_handover = [](const std::string& graph) {
+    const Problem chain = find_chains(schedule(graph_of(graph), {})).at(0).layer.problem;
+    return chain.operands[chain.links.back().prologue.instructions.back().access.operand].role;
+  };
+  EXPECT_EQ(role_of_handover(text), Operand::Role::Internal);
+  EXPECT_EQ(role_of_handover(text + "\noutput %p"), Operand::Role::Output);
+}
+
 TEST(Chains, ThatOverlapGiveWayToTheFirst) {
   Schedule steps = schedule(graph_of(kThreeProducts), {});
   const Problem last = problem_at(steps, 2);

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from onnx import helper
 
 import small_models
 import tensorkiln
@@ -94,6 +95,35 @@ def test_threads_run_in_their_own_streams(engine, torch):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [1, 2, 200, 500]))
+
+
+def test_blocks_that_wait_for_one_another_share_the_gpu_with_other_streams(torch):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["p"]),
+        helper.make_node("LayerNormalization", ["p", "g"], ["y"]),
+    ]
+    w, g = random(256, 1024), random(1024)
+    model = small_models.make_model(
+        nodes, {"x": ("float32", ["n", 256])}, {"y": ("float32", ["n", 1024])}, {"w": w, "g": g}
+    )
+    shapes = {"x": ((1, 256), (8192, 256), (40000, 256))}
+    engine = tensorkiln.build(model, "cuda", precision="fp16", shapes=shapes, optimization_level=0)
+    if torch.cuda.get_device_capability() == (9, 0):
+        assert any("wgmma_norm" in layer.tactic for layer in engine.layers)
+
+    def work(rows):
+        with torch.cuda.stream(torch.cuda.Stream(priority=-(rows % 3))):
+            x = torch.randn(rows, 256, device="cuda")
+            expected = torch.nn.functional.layer_norm(
+                x @ torch.from_numpy(w).cuda(), [1024], torch.from_numpy(g).cuda()
+            )
+            first = engine.run({"x": x})["y"]
+            assert (first - expected).norm() < 2e-3 * expected.norm()
+            for _ in range(10):
+                assert all(torch.equal(y, first) for y in [engine.run({"x": x})["y"] for _ in range(10)])
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, [1, 8192, *range(100, 40000, 2900)]))
 
 
 def test_a_shape_that_depends_on_data(torch):

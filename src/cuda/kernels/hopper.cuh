@@ -147,6 +147,16 @@ KILN_DEVICE void send(uint32 rank, SharedAddress to, const float* values, Barrie
       : "memory");
 }
 
+// Two words of global memory, each of which other blocks see whole and at once. Nothing else is ordered.
+
+KILN_DEVICE void store_words(uint64* to, uint64 first, uint64 second) {
+  asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(first), "l"(second));
+}
+
+KILN_DEVICE void load_words(const uint64* from, uint64 (&words)[2]) {
+  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];" : "=l"(words[0]), "=l"(words[1]) : "l"(from));
+}
+
 KILN_DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -19,11 +19,13 @@ KILN_DEVICE constexpr int dealt_column(int position) {
   return (position & ~31) | (position & 6) << 2 | (position & 24) >> 2 | (position & 1);
 }
 
-/// The run of the upper (0) or lower (1) row among the 16 sums that a lane has of a panel.
+/// Where element `i` of the run of the upper (0) or lower (1) row is among a lane's 16 sums of a panel.
+KILN_DEVICE constexpr int place_in_panel(int lower, int i) { return i / 2 * 4 + lower * 2 + i % 2; }
+
 KILN_DEVICE Vector<float, kRun> run_of(const float* panel, int lower) {
   Vector<float, kRun> run;
   KILN_UNROLL
-  for (int i = 0; i < kRun; ++i) run[i] = panel[i / 2 * 4 + lower * 2 + i % 2];
+  for (int i = 0; i < kRun; ++i) run[i] = panel[place_in_panel(lower, i)];
   return run;
 }
 
@@ -58,6 +60,14 @@ class RunInputs {
   KILN_DEVICE void load_rows(const Params& p, Row row, Column column) {
     for_each_piece(row, column,
                    [&](int r, int i, Index m, Index n) { loads_[r][i] = Epilogue::load(p, m, n); });
+  }
+
+  /// For a program that returns its result and is as wide as a run: `take(r, m, n, result)`.
+  template <class Row, class Column, class Run, class Take>
+  KILN_DEVICE void evaluate(const Params& p, Row row, Column column, Run run, Take take) const {
+    for_each_piece(row, column, [&](int r, int i, Index m, Index n) {
+      take(r, m, n, Epilogue::finish(p, m, n, columns_[i], loads_[r][i], run(r)));
+    });
   }
 
   /// `run(r)` gives the sums.
@@ -114,21 +124,22 @@ class TileEpilogue {
   }
 
   KILN_DEVICE void finish(const float (&sums)[kBlocks][kPanels * 16]) {
-    int loaded = kEarly;
-    KILN_UNROLL
-    for (int panel = 0; panel < kPanels; ++panel) {
-      // Finished panels free their sums too, so the reads get further ahead.
-      const int affordable = (kSpareRegisters + panel * kBlocks * 16) / kPanelRegisters;
-      KILN_UNROLL
-      for (int next = 0; next < kPanels; ++next) {
-        if (next != loaded || (next > panel && next >= panel + affordable)) continue;
-        inputs_[next].load_columns(p_, columns_of(next));
-        inputs_[next].load_rows(p_, row_, columns_of(next));
-        ++loaded;
-      }
-      inputs_[panel].finish(p_, row_, columns_of(panel),
-                            [&](int r) { return run_of(sums[r / 2] + panel * 16, r % 2); });
-    }
+    // Finished panels free their sums too, so the reads get further ahead.
+    for_each_panel<kBlocks * 16>(
+        sums, [&](int panel, auto run) { inputs_[panel].finish(p_, row_, columns_of(panel), run); });
+  }
+
+  /// Puts the program's results in place of the sums, and shows each run to `visit(row, column, results)`.
+  template <class Visit>
+  KILN_DEVICE void transform(float (&sums)[kBlocks][kPanels * 16], Visit visit) {
+    for_each_panel<0>(sums, [&](int panel, auto run) {
+      inputs_[panel].evaluate(p_, row_, columns_of(panel), run, [&](int r, Index m, Index n, auto results) {
+        visit(m, n, results);
+        const Vector<float, kRun> wide = convert<float>(results);
+        KILN_UNROLL
+        for (int i = 0; i < kRun; ++i) sums[r / 2][panel * 16 + place_in_panel(r % 2, i)] = wide[i];
+      });
+    });
   }
 
  private:
@@ -136,6 +147,24 @@ class TileEpilogue {
   static constexpr int kPanelRegisters = sizeof(Inputs) < 4 ? 1 : sizeof(Inputs) / 4;
   static constexpr int kEarly =
       kSpareRegisters / kPanelRegisters < kPanels ? kSpareRegisters / kPanelRegisters : kPanels;
+
+  /// `visit(panel, run)` finds the panel's inputs loaded, and frees `kFreed` registers besides them.
+  template <int kFreed, class Visit>
+  KILN_DEVICE void for_each_panel(const float (&sums)[kBlocks][kPanels * 16], Visit visit) {
+    int loaded = kEarly;
+    KILN_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const int affordable = (kSpareRegisters + panel * kFreed) / kPanelRegisters;
+      KILN_UNROLL
+      for (int next = 0; next < kPanels; ++next) {
+        if (next != loaded || (next > panel && next >= panel + affordable)) continue;
+        inputs_[next].load_columns(p_, columns_of(next));
+        inputs_[next].load_rows(p_, row_, columns_of(next));
+        ++loaded;
+      }
+      visit(panel, [&](int r) { return run_of(sums[r / 2] + panel * 16, r % 2); });
+    }
+  }
 
   KILN_DEVICE auto columns_of(int panel) const {
     return [first = column_ + panel * kPanel, edge = edge_](int i) { return edge.at(first + i); };

@@ -7,6 +7,7 @@
 // none are left. A cluster either splits one tile's depth, or takes tiles above one another and shares their
 // weights.
 
+#include "norm_epilogue.cuh"
 #include "split_epilogue.cuh"
 #include "wgmma_rows.cuh"
 
@@ -256,11 +257,14 @@ class WgmmaProduct {
   }
 
   KILN_DEVICE auto epilogue_of(const TileCorner& corner, int warp) const {
+    const auto row = [&p = p_, phase = corner.phase, first = corner.row + Tile::row_in_tile(warp, 0)](int r) {
+      return result_row<Job>(p, first + r / 2 * 64 + r % 2 * 8, phase);
+    };
     if constexpr (Job::kSplit > 1) {
       return Split(p_, corner, warp, tensor_core::shared_base() + kInboxOffset, received());
+    } else if constexpr (Job::kNormalises) {
+      return NormEpilogue<Job, Epilogue, Tile, decltype(row)>(p_, row, corner, warp);
     } else {
-      const auto row = [&p = p_, phase = corner.phase, first = corner.row + Tile::row_in_tile(warp, 0)](
-                           int r) { return result_row<Job>(p, first + r / 2 * 64 + r % 2 * 8, phase); };
       return tile_epilogue<Epilogue, Tile::kSlabs, Tile::kPanels, Job::kSpareRegisters>(
           p_, row, corner.column, Edge<Job::kRaggedColumns>{Job::kColumns});
     }

@@ -74,14 +74,16 @@ class StageLaunch {
 class PlannedLaunch final : public GpuLaunch {
  public:
   PlannedLaunch(const Gpu& gpu, std::span<const DeviceMemory> constants, std::vector<StageLaunch> stages,
-                std::size_t scratch_bytes)
+                std::size_t scratch_bytes, bool keeps_scratch_blank)
       : gpu_(gpu),
         constants_(constants),
         stages_(std::move(stages)),
         scratch_bytes_(scratch_bytes),
+        keeps_scratch_blank_(keeps_scratch_blank),
         pointers_(constants.size() + 1) {}
 
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
+  bool keeps_scratch_blank() const override { return keeps_scratch_blank_; }
   std::span<const DeviceMemory> constants() const override { return constants_; }
 
   void run_with(const tune::Arguments& arguments, std::span<const DeviceMemory> constants,
@@ -99,6 +101,7 @@ class PlannedLaunch final : public GpuLaunch {
   std::span<const DeviceMemory> constants_;
   std::vector<StageLaunch> stages_;
   std::size_t scratch_bytes_;
+  bool keeps_scratch_blank_;
   /// The operands, then the scratch memory.
   std::vector<void*> pointers_;
 };
@@ -121,7 +124,8 @@ class PlannedKernel final : public tune::Kernel {
       stages.emplace_back(plan_.stages[i], functions_[i]->handle(), grid, constants_.size(), sizes);
     }
     return std::make_unique<PlannedLaunch>(*gpu_, constants_, std::move(stages),
-                                           static_cast<std::size_t>(plan_.scratch_bytes.evaluate(sizes)));
+                                           static_cast<std::size_t>(plan_.scratch_bytes.evaluate(sizes)),
+                                           plan_.keeps_scratch_blank);
   }
 
   std::size_t weight_bytes() const override {

@@ -26,20 +26,6 @@ bool is_dense(const fuse::Access& access, const Shape& shape) {
   return access.offset == 0 && stride && *stride == 1;
 }
 
-/// Whether the second link reads the first's results in the order in which they are made, and only as its
-/// image.
-bool hands_over_in_order(const fuse::Problem& first, const fuse::Problem& second) {
-  const fuse::ScalarProgram& program = first.epilogue;
-  const fuse::View& image = second.inputs[0];
-  const auto loads_image = [&](const fuse::Instruction& instruction) {
-    return instruction.kind == Kind::Load && instruction.access.operand == image.operand;
-  };
-  return image.shape == fuse::anchor_shape(first) && is_dense(image, image.shape) &&
-         is_dense(program.stores.front().access, program.space) &&
-         std::ranges::count(program.instructions, Kind::AnchorResult, &fuse::Instruction::kind) > 0 &&
-         std::ranges::none_of(second.epilogue.instructions, loads_image);
-}
-
 bool take_first(const fuse::Problem& first, const ir::Window& window, ChainLinks& links) {
   const fuse::View& x = first.inputs[0];
   const Shape& filters = first.inputs[1].shape;
@@ -75,7 +61,7 @@ bool take_second(const fuse::Problem& second, ChainLinks& links) {
 }  // namespace
 
 std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const DeviceInfo& device) {
-  if (chain.links.size() != 2) return std::nullopt;
+  if (chain.links.size() != 2 || chain.links[1].inputs.empty()) return std::nullopt;
   const fuse::Problem& first = chain.links[0];
   const fuse::Problem& second = chain.links[1];
   const auto* conv = first.anchor_as<ir::Conv>();
@@ -85,14 +71,26 @@ std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const Devic
     return std::nullopt;
 
   ChainLinks links = {.type = *type};
+  const fuse::View& image = second.inputs[0];
   if (!take_first(first, conv->window, links) || !take_second(second, links) ||
-      !hands_over_in_order(first, second))
+      image.shape != fuse::anchor_shape(first) || !hands_over_in_order(first, second, image, image.shape))
     return std::nullopt;
   const ir::Window& window = links.window;
   if (links.depth > kMostDepth || links.channels % kRun != 0 || element_count(window.size) > kMostTaps ||
       std::ranges::max(window.stride) > 2 || std::ranges::max(window.dilation) > 1)
     return std::nullopt;
   return links;
+}
+
+bool hands_over_in_order(const fuse::Problem& first, const fuse::Problem& second, const fuse::Access& read,
+                         const Shape& shape) {
+  const fuse::ScalarProgram& program = first.epilogue;
+  const auto loads_handover = [&](const fuse::Instruction& instruction) {
+    return instruction.kind == Kind::Load && instruction.access.operand == read.operand;
+  };
+  return is_dense(read, shape) && is_dense(program.stores.front().access, program.space) &&
+         std::ranges::count(program.instructions, Kind::AnchorResult, &fuse::Instruction::kind) > 0 &&
+         std::ranges::none_of(second.epilogue.instructions, loads_handover);
 }
 
 fuse::ScalarProgram handover_program(const fuse::Problem& first) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The chains that kernels/window_chain.cuh serves.
+// What the families of chains ask of their links, and the chains that kernels/window_chain.cuh serves.
 
 #include <cstdint>
 #include <optional>
@@ -29,6 +29,11 @@ struct ChainLinks {
 };
 
 std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const DeviceInfo& device);
+
+/// Whether `read`, over `shape`, takes the first link's results in the order in which they are made, and the
+/// second link's epilogue takes none.
+bool hands_over_in_order(const fuse::Problem& first, const fuse::Problem& second, const fuse::Access& read,
+                         const Shape& shape);
 
 /// The first link's epilogue, with a rounding in place of its store.
 fuse::ScalarProgram handover_program(const fuse::Problem& first);

@@ -18,6 +18,7 @@ extern const Family kStemFamily;
 extern const Family kWgmmaAttentionFamily;
 extern const Family kFlashAttentionFamily;
 extern const Family kWindowChainFamily;
+extern const Family kWgmmaNormFamily;
 
 std::span<const Family> tensor_core_families();
 

@@ -1,7 +1,8 @@
 // MatMul, Conv and ConvTranspose with constant weights on Hopper: kernels/wgmma_product.cuh.
 
-#include <algorithm>
+#include "cuda/tensor_core/wgmma.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cuda/families/geometry.h"
@@ -9,7 +10,6 @@
 #include "cuda/tensor_core/operands.h"
 #include "cuda/tensor_core/wgmma_instruction.h"
 #include "cuda/tensor_core/wgmma_packing.h"
-#include "cuda/tensor_core/wgmma_shape.h"
 #include "support/arithmetic.h"
 #include "support/format.h"
 
@@ -61,6 +61,8 @@ void write_tiling(JobWriter& job, const WgmmaShape& shape, const WgmmaTiling& ti
   job.constant("kStages", tiling.stages);
   job.constant("kSplit", tiling.split);
   job.constant("kSharers", tiling.sharers);
+  job.constant("kAbreast", tiling.abreast(shape));
+  job.flag("kNormalises", shape.needs_whole_rows);
   job.constant("kSharedBytes", tiling.shared_bytes(shape));
   job.flag("kMovesRegisters", tiling.moves_registers());
   job.constant("kProducerRegisters", tiling.producer_registers());
@@ -86,6 +88,11 @@ void write_shape(JobWriter& job, const WgmmaShape& shape) {
   if (!shape.is_matrix) job.window(shape.window, problem.inputs[0]);
 }
 
+std::string_view rows_class(const WgmmaShape& shape) {
+  if (shape.halo > 0) return "HaloRows";
+  return shape.is_matrix ? "MatrixRows" : "WindowRows";
+}
+
 /// What result_row() needs.
 void write_grid(JobWriter& job, const WgmmaShape& shape) {
   const fuse::Problem& problem = job.stage().problem();
@@ -107,8 +114,28 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
 
 std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic& tactic,
                                const DeviceInfo& device) {
+  return plan_wgmma_product(problem, wgmma_shapes(problem, device), tactic, device, [&](JobWriter& job) {
+    define_tile_epilogue(job, problem.epilogue.space.back());
+    return "Epilogue";
+  });
+}
+
+std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bindings& sizes,
+                                          const DeviceInfo& device) {
+  std::vector<tune::Tactic> tactics;
+  for (const auto& [cycles, tiling] :
+       rank_wgmma_tilings(problem, wgmma_shapes(problem, device), sizes, device)) {
+    if (tactics.size() < kShortlistLength) tactics.push_back(tiling.tactic());
+  }
+  return tactics;
+}
+
+}  // namespace
+
+std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
+                                       const tune::Tactic& tactic, const DeviceInfo& device,
+                                       const DefineEnding& define_ending) {
   const WgmmaTiling tiling = WgmmaTiling::from(tactic);
-  const std::vector<WgmmaShape> shapes = wgmma_shapes(problem, device);
   const auto found =
       std::ranges::find_if(shapes, [&](const WgmmaShape& shape) { return tiling.is_legal(shape, device); });
   if (found == shapes.end()) return std::nullopt;
@@ -116,7 +143,10 @@ std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic&
 
   const Dim tiles = ceil_div(shape.rows, Dim(tiling.rows()) * tiling.sharers) *
                     ceil_div(shape.columns, tiling.columns) * shape.phases;
-  const int resident_clusters = std::max(1, device.sm_count / tiling.sharers) * tiling.blocks;
+  // The tiles of a row must fall in one turn.
+  const std::int64_t abreast = tiling.abreast(shape);
+  const std::int64_t resident_clusters =
+      std::int64_t{std::max(1, device.sm_count / tiling.sharers)} * tiling.blocks / abreast * abreast;
   const bool is_persistent = tiling.split == 1 && !provably_less_equal(tiles, resident_clusters);
   const bool reuses_stages = is_persistent || ceil_div(shape.steps(), tiling.split) > tiling.stages;
   const std::int64_t weight_bytes =
@@ -127,39 +157,31 @@ std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic&
   Plan plan = {.packings = {wgmma_packing(problem, shape)},
                .guards = narrow_window_guards(problem, shape.window)};
   plan.guards.push_back((std::int64_t{1} << 30) - shape.rows);
+  if (abreast > 1) {
+    constexpr std::int64_t kMomentsBytes = 2 * sizeof(float);
+    plan.scratch_bytes = tiles * tiling.sharers * tiling.rows() * abreast * kMomentsBytes;
+    plan.keeps_scratch_blank = true;
+  }
   JobWriter job(problem, IndexWidth::Narrow, "wgmma_product.cuh", tiling.threads());
   job.stage().add_tensor_map(activation_map(problem.inputs[0], shape, tiling.rows(), plan.guards));
   job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.columns));
-  define_tile_epilogue(job, shape.columns);
+  const std::string epilogue = define_ending(job);
   write_shape(job, shape);
   write_grid(job, shape);
   write_tiling(job, shape, tiling);
   job.flag("kPersistent", is_persistent);
   job.flag("kReusesStages", reuses_stages);
   job.flag("kPrefetchesWeights", reuses_stages && weights_fit_cache);
-  job.flag("kRowsFirst", !weights_fit_cache && !provably_less(shape.columns * shape.taps, shape.rows));
+  job.flag("kRowsFirst", !shape.needs_whole_rows && !weights_fit_cache &&
+                             !provably_less(shape.columns * shape.taps, shape.rows));
   Stage& stage = plan.stages.emplace_back(std::move(job).finish(
       "kiln_wgmma",
-      kiln::format("WgmmaProduct<Job, Epilogue, {}Rows<Job>, Instruction>(p).run()", shape.halo > 0 ? "Halo"
-                                                                                     : shape.is_matrix
-                                                                                         ? "Matrix"
-                                                                                         : "Window"),
+      kiln::format("WgmmaProduct<Job, {}, {}<Job>, Instruction>(p).run()", epilogue, rows_class(shape)),
       (is_persistent ? min(tiles, resident_clusters) : tiles) * cluster, tiling.blocks));
   stage.cluster[0] = cluster;
   stage.shared_bytes = tiling.shared_bytes(shape);
   return plan;
 }
-
-std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bindings& sizes,
-                                          const DeviceInfo& device) {
-  std::vector<tune::Tactic> tactics;
-  for (const WgmmaTiling& tiling : rank_wgmma_tilings(problem, sizes, device)) {
-    if (tactics.size() < kShortlistLength) tactics.push_back(tiling.tactic());
-  }
-  return tactics;
-}
-
-}  // namespace
 
 const Family kWgmmaFamily = {"wgmma", shortlist_wgmma, plan_wgmma};
 

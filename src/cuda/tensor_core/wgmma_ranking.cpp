@@ -26,6 +26,7 @@ constexpr double kSpillCost = 2.6;
 constexpr double kCyclesPerGroup = 170;
 constexpr double kCyclesToShare = 1070;
 constexpr double kCyclesToSplit = 1170;
+constexpr double kCyclesToPostMoments = 1500;
 constexpr double kCyclesPerSplit = 150;
 constexpr double kSumsSentPerCycle = 5.7;
 constexpr double kRivalBlockCost = 1.3;
@@ -37,12 +38,10 @@ double overlapped(std::initializer_list<double> cycles) {
   return std::pow(sum, 0.25);
 }
 
-using Candidate = std::pair<double, WgmmaTiling>;
-
 class Ranking {
  public:
   Ranking(const fuse::Problem& problem, const WgmmaShape& shape, const Bindings& sizes,
-          const DeviceInfo& device, std::vector<Candidate>& candidates)
+          const DeviceInfo& device, std::vector<RankedTiling>& candidates)
       : shape_(shape),
         rows_(shape.rows.evaluate(sizes)),
         device_(device),
@@ -107,7 +106,7 @@ class Ranking {
     WgmmaTiling smaller = t;
     smaller.blocks = 2;
     if (t.blocks == 1 && turns == 1 && t.sharers == 1 && smaller.is_legal(shape_, device_)) return;
-    candidates_.emplace_back(cycles(t), t);
+    candidates_.push_back({cycles(t), t});
   }
 
   double cycles(const WgmmaTiling& t) const {
@@ -141,7 +140,8 @@ class Ranking {
                               (kInstructionsPerCyclePerGroup * std::min(t.groups, 2));
     const double exchange =
         t.split > 1 ? kCyclesToSplit + (kCyclesPerSplit * t.split) + (sums / kSumsSentPerCycle) : 0;
-    const double epilogue = (overlapped({traffic, arithmetic}) / t.split) + exchange;
+    const double epilogue = (overlapped({traffic, arithmetic}) / t.split) + exchange +
+                            (t.abreast(shape_) > 1 ? kCyclesToPostMoments : 0);
 
     const double tile = main_loop + epilogue;
     const double at_once = std::min<double>(t.teams * t.blocks, rounds);
@@ -157,20 +157,17 @@ class Ranking {
   std::int64_t rows_;
   const DeviceInfo& device_;
   EpilogueCost epilogue_;
-  std::vector<Candidate>& candidates_;
+  std::vector<RankedTiling>& candidates_;
 };
 
 }  // namespace
 
-std::vector<WgmmaTiling> rank_wgmma_tilings(const fuse::Problem& problem, const Bindings& sizes,
-                                            const DeviceInfo& device) {
-  std::vector<Candidate> candidates;
-  for (const WgmmaShape& shape : wgmma_shapes(problem, device))
-    Ranking(problem, shape, sizes, device, candidates).consider_tiles();
-  std::ranges::stable_sort(candidates, {}, &Candidate::first);
-  std::vector<WgmmaTiling> tilings(candidates.size());
-  std::ranges::transform(candidates, tilings.begin(), &Candidate::second);
-  return tilings;
+std::vector<RankedTiling> rank_wgmma_tilings(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
+                                             const Bindings& sizes, const DeviceInfo& device) {
+  std::vector<RankedTiling> candidates;
+  for (const WgmmaShape& shape : shapes) Ranking(problem, shape, sizes, device, candidates).consider_tiles();
+  std::ranges::stable_sort(candidates, {}, &RankedTiling::cycles);
+  return candidates;
 }
 
 }  // namespace kiln::cuda

@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kWarpgroupThreads = 128;
 constexpr int kMostStages = 24;
+/// Blocks that wait for the rest of their row hold on to their SMs, so they are kept few.
+constexpr int kMostAbreast = 16;
 constexpr int kMostCopiedRows = 1024;
 /// For addresses and temporaries.
 constexpr int kWorkingRegisters = 32;
@@ -146,8 +148,8 @@ WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
           .taps = count_parameter(tactic, "taps", 64)};
 }
 
-tune::Tactic WgmmaTiling::tactic() const {
-  return {"wgmma",
+tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
+  return {std::string(family),
           {{"groups", groups},
            {"slabs", slabs},
            {"columns", columns},
@@ -195,8 +197,11 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
   if (row_bytes != shape.row_bytes || taps != shape.taps_per_step() || rows() + shape.halo > kMostCopiedRows)
     return false;
   if (split > 1 && (teams > 1 || sharers > 1 || split > shape.steps())) return false;
-  // The blocks of a cluster run at once, and may each fill an SM.
-  if (split * sharers > device.sm_count) return false;
+  if (shape.needs_whole_rows && (shape.columns % columns != 0 || split > 1 || shape.phases > 1)) return false;
+  // Each block posts 8 bytes a row to each other, which must stay below the bytes of the result.
+  if (4 * abreast(shape) > columns || abreast(shape) > kMostAbreast) return false;
+  // The blocks of a cluster or a row run at once, and may each fill an SM.
+  if (abreast(shape) * split * sharers > device.sm_count) return false;
   // A stage is released only once the products of the next have started.
   if (stages < std::min<std::int64_t>(2, ceil_div(shape.steps(), split)) || stages > kMostStages)
     return false;

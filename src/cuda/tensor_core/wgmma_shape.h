@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "cuda/plan.h"
@@ -31,6 +33,8 @@ struct WgmmaShape {
   int row_bytes = 128;
   /// The rows beyond a tile that a step needs in order to take all taps (see HaloRows); 0 if it takes one.
   int halo = 0;
+  /// A norm follows, so blocks that run together hold whole rows.
+  bool needs_whole_rows = false;
 
   int element_bytes() const { return static_cast<int>(size_of(type)); }
   int step_depth() const { return row_bytes / element_bytes(); }
@@ -60,7 +64,7 @@ struct WgmmaTiling {
   int taps = 1;
 
   static WgmmaTiling from(const tune::Tactic& tactic);
-  tune::Tactic tactic() const;
+  tune::Tactic tactic(std::string_view family = "wgmma") const;
 
   int rows() const { return 64 * slabs * groups; }
   int consumer_groups() const { return groups * teams; }
@@ -74,12 +78,21 @@ struct WgmmaTiling {
   int spare_registers() const;
   int threads() const;
 
+  /// The blocks that hold a row between them.
+  std::int64_t abreast(const WgmmaShape& shape) const {
+    return shape.needs_whole_rows ? shape.columns / columns : 1;
+  }
   int shared_bytes(const WgmmaShape& shape) const;
   bool is_legal(const WgmmaShape& shape, const DeviceInfo& device) const;
 };
 
-/// The sensible tilings, the likeliest winner first.
-std::vector<WgmmaTiling> rank_wgmma_tilings(const fuse::Problem& problem, const Bindings& sizes,
-                                            const DeviceInfo& device);
+struct RankedTiling {
+  double cycles = 0;
+  WgmmaTiling tiling;
+};
+
+/// The sensible tilings of the problem's shapes, the likeliest winner first.
+std::vector<RankedTiling> rank_wgmma_tilings(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
+                                             const Bindings& sizes, const DeviceInfo& device);
 
 }  // namespace kiln::cuda

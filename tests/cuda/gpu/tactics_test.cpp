@@ -21,6 +21,9 @@ struct Attempt {
 double noise_of(const Attempt& attempt) {
   const fuse::Problem& problem = attempt.trial->problem;
   const std::string& family = attempt.tactic.name;
+  // A sum that differs in its last bit may round the other way on its way to the norm.
+  if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
+    return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
   const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention";
   if (!rounds_operands && family != "wgmma" && family != "mma") return 4e-6;
   // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
@@ -75,6 +78,9 @@ class Tactics : public testing::Test {
     DeviceInfo tiny = gpu_->info();
     tiny.sm_count = 1;
     add(tensor_core_tactics(), tiny);
+    add(normalised_product_tactics(), gpu_->info());
+    tiny.sm_count = 9;
+    add(normalised_product_tactics(), tiny);
   }
 
   void run(const Attempt& attempt, CodeStore& code) const {
@@ -99,7 +105,12 @@ class Tactics : public testing::Test {
       Tensor& result = results.emplace_back(trial.operands[i].type(), trial.operands[i].shape());
       gpu_->copy(result.mutable_data(), addresses[i], result.byte_size(), {});
     }
+    std::vector<std::byte> scratch_after(scratch.size);
+    gpu_->copy(scratch_after.data(), scratch.data(), scratch.size, {});
     gpu_->synchronize({});
+    if (launch->keeps_scratch_blank()) {
+      EXPECT_EQ(std::ranges::count(scratch_after, std::byte{0xff}), std::ssize(scratch_after));
+    }
     EXPECT_EQ(first_mismatch(trial, results, noise_of(attempt)), "");
   }
 
@@ -116,6 +127,7 @@ TEST_F(Tactics, Chains) { check(chain_cases()); }
 TEST_F(Tactics, TensorCoreMatMuls) { check(tensor_core_matmul_cases()); }
 TEST_F(Tactics, TensorCoreConvs) { check(tensor_core_conv_cases()); }
 TEST_F(Tactics, TensorCoreTransposedConvs) { check(tensor_core_conv_transpose_cases()); }
+TEST_F(Tactics, NormalisedProducts) { check(normalised_product_cases()); }
 TEST_F(Tactics, Stems) { check(stem_cases()); }
 TEST_F(Tactics, FlashAttention) { check(flash_attention_cases()); }
 

@@ -1,0 +1,23 @@
+#pragma once
+
+// What the families that launch kernels/wgmma_product.cuh share.
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cuda/families/job_writer.h"
+#include "cuda/tensor_core/wgmma_shape.h"
+
+namespace kiln::cuda {
+
+/// Describes what becomes of the sums, and gives the name of the kernel's `Epilogue`.
+using DefineEnding = std::function<std::string(JobWriter&)>;
+
+/// For the first of the problem's `shapes` that the tactic suits.
+std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
+                                       const tune::Tactic& tactic, const DeviceInfo& device,
+                                       const DefineEnding& define_ending);
+
+}  // namespace kiln::cuda

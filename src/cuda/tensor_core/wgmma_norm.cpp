@@ -1,0 +1,91 @@
+// A product chained with the norm of its rows: kernels/norm_epilogue.cuh.
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/tensor_core/chain_links.h"
+#include "cuda/tensor_core/families.h"
+#include "cuda/tensor_core/operands.h"
+#include "cuda/tensor_core/wgmma.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr std::string_view kName = "wgmma_norm";
+constexpr std::size_t kShortlistLength = 6;
+constexpr int kRun = 8;
+
+// A norm by itself: its launch, and its reads and writes.
+constexpr double kCyclesToLaunchNorm = 3000;
+constexpr double kNormBytesPerCycle = 2000;
+/// The model of cycles is only so good, so a chain that it finds a little slower is still timed.
+constexpr double kBenefitOfDoubt = 1.1;
+
+/// Whether the norm reads the product's rows as they are made, and nothing else of them.
+bool normalises_rows(const fuse::Problem& product, const fuse::Problem& norm) {
+  const fuse::ScalarProgram& prologue = norm.prologue;
+  const fuse::Instruction& load = prologue.instructions.front();
+  const Shape& space = product.epilogue.space;
+  return norm.anchor_as<ir::Norm>()->axes == ir::Axes{prologue.rank() - 1} &&
+         prologue.instructions.size() == 1 && load.type == DataType::Float32 &&
+         prologue.space.back() == space.back() && kiln::product(prologue.space) == kiln::product(space) &&
+         hands_over_in_order(product, norm, load.access, prologue.space);
+}
+
+std::vector<WgmmaShape> normalised_shapes(const fuse::Problem& chain, const DeviceInfo& device) {
+  const fuse::Problem& product = chain.links.front();
+  const fuse::Problem& norm = chain.links.back();
+  if (norm.anchor_as<ir::Norm>() == nullptr || !normalises_rows(product, norm)) return {};
+  std::vector<WgmmaShape> shapes = wgmma_shapes(product, device);
+  for (WgmmaShape& shape : shapes) shape.needs_whole_rows = true;
+  return shapes;
+}
+
+std::string define_norm(const fuse::Problem& product, const fuse::Problem& norm, JobWriter& job) {
+  const fuse::Access& handover = product.epilogue.stores.front().access;
+  const bool is_kept = product.operands[handover.operand].role == fuse::Operand::Role::Output;
+  job.flag("kKeepsHandover", is_kept);
+  if (is_kept) job.pointer("handover", handover);
+  job.flag("kCentred", norm.anchor_as<ir::Norm>()->centred);
+  job.real("epsilon", norm.anchor_as<ir::Norm>()->epsilon);
+  job.stage().define_program("Handover", coalesced(handover_program(product), /*keep_last_axis=*/true), kRun);
+  job.stage().define_program("Epilogue", coalesced(norm.epilogue, /*keep_last_axis=*/true), kRun);
+  return "Normalised<Handover, Epilogue>";
+}
+
+std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& tactic,
+                               const DeviceInfo& device) {
+  const fuse::Problem& product = chain.links.front();
+  const fuse::Problem& norm = chain.links.back();
+  return plan_wgmma_product(product, normalised_shapes(chain, device), tactic, device,
+                            [&](JobWriter& job) { return define_norm(product, norm, job); });
+}
+
+double cycles_apart(const fuse::Problem& product, const Bindings& sizes, const DeviceInfo& device) {
+  const fuse::Operand& handover = product.operands[product.epilogue.stores.front().access.operand];
+  const double bytes =
+      2 * static_cast<double>(handover.size.evaluate(sizes)) * static_cast<double>(size_of(handover.type));
+  return rank_wgmma_tilings(product, wgmma_shapes(product, device), sizes, device).front().cycles +
+         kCyclesToLaunchNorm + (bytes / kNormBytesPerCycle);
+}
+
+// It cannot split the depth, which leaves most of the GPU idle if the rows are few.
+std::vector<tune::Tactic> shortlist_chain(const fuse::Problem& chain, const Bindings& sizes,
+                                          const DeviceInfo& device) {
+  const fuse::Problem& product = chain.links.front();
+  const std::vector<RankedTiling> ranked =
+      rank_wgmma_tilings(product, normalised_shapes(chain, device), sizes, device);
+  if (ranked.empty() || ranked.front().cycles > kBenefitOfDoubt * cycles_apart(product, sizes, device))
+    return {};
+  std::vector<tune::Tactic> tactics;
+  for (const auto& [cycles, tiling] : ranked) {
+    if (tactics.size() < kShortlistLength) tactics.push_back(tiling.tactic(kName));
+  }
+  return tactics;
+}
+
+}  // namespace
+
+const Family kWgmmaNormFamily = {kName, shortlist_chain, plan_chain};
+
+}  // namespace kiln::cuda
