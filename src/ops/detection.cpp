@@ -53,9 +53,9 @@ Expr just_below(Emitter& emitter, double threshold) {
 // [B, candidates]: the survivors as `box * C + class`, or -1.
 Expr survivors(const Call& call, Expr boxes, Expr scores, std::int64_t most) {
   Emitter& emitter = call.emitter();
-  const Dim images = scores.dim(0);
-  const Dim count = scores.dim(1);
-  const Dim classes = scores.dim(2);
+  const Dim& images = scores.dim(0);
+  const Dim& count = scores.dim(1);
+  const Dim& classes = scores.dim(2);
   const auto suppress = [&](Expr rivals, Expr their_scores) {
     const Expr kept = emitter.add(ir::Suppress{}, {rivals, their_scores, emitter.from_dim(most),
                                                    just_below(emitter, call.number("iou_threshold", 0.5)),

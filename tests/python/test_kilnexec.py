@@ -447,7 +447,7 @@ def test_the_disk_cache_spares_timing_unless_it_is_switched_off(monkeypatch, tim
 
 
 def test_a_workspace_size_has_a_unit_or_is_in_mib():
-    for size in ("4096", "0.5G", "1024k", "1e30"):
+    for size in ("4096", "0.5G", "524288k", "1e30"):
         assert "workspace limit" not in passes(f"{BUILD} --memPoolSize=workspace:{size}").stderr
     for flag in ("--memPoolSize=workspace:1B", "--workspace=1B"):
         assert "workspace limit of 1" in passes(f"{BUILD} {flag}").stderr

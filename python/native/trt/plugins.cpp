@@ -100,7 +100,7 @@ void bind_plugins(nb::module_& module) {
       .def_prop_rw(
           "plugin_namespace", [](const PluginV2& self) { return self.plugin->getPluginNamespace(); },
           [](PluginV2& self, const char* space) { self.plugin->setPluginNamespace(space); });
-  nb::class_<PluginV3>(module, "IPluginV3");
+  const nb::class_<PluginV3> opaque(module, "IPluginV3");
   bind_creators(module);
 
   using Registry = IPluginRegistry;

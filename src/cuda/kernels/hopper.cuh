@@ -107,6 +107,17 @@ KILN_DEVICE void copy_box(SharedAddress to, const TensorMap& map, int column, in
                : "memory");
 }
 
+/// The same for data that is not needed again, which the L2 cache then gives up first.
+KILN_DEVICE void drain_box(SharedAddress to, const TensorMap& map, int column, int row, Barrier done) {
+  uint64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(column), "r"(row), "l"(policy)
+      : "memory");
+}
+
 KILN_DEVICE void copy_box(SharedAddress to, const TensorMap& map, int column, int row, int head, int batch,
                           Barrier done) {
   asm volatile(KILN_TENSOR_COPY("4d", "") "[%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),

@@ -47,7 +47,11 @@ class MatrixRows {
   static KILN_DEVICE Index shift(const Params&, Index) { return 0; }
 
   KILN_DEVICE void copy(hopper::SharedAddress to, uint32 step, hopper::Barrier done) const {
-    hopper::copy_box(to, p_.map[0], step * Job::kStepDepth, first_row_, done);
+    if constexpr (Job::kDrainsRows) {
+      hopper::drain_box(to, p_.map[0], step * Job::kStepDepth, first_row_, done);
+    } else {
+      hopper::copy_box(to, p_.map[0], step * Job::kStepDepth, first_row_, done);
+    }
   }
 
  private:

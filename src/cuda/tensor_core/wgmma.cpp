@@ -172,8 +172,11 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   job.flag("kPersistent", is_persistent);
   job.flag("kReusesStages", reuses_stages);
   job.flag("kPrefetchesWeights", reuses_stages && weights_fit_cache);
-  job.flag("kRowsFirst", !shape.needs_whole_rows && !weights_fit_cache &&
-                             !provably_less(shape.columns * shape.taps, shape.rows));
+  const bool takes_rows_first =
+      !shape.needs_whole_rows && !weights_fit_cache && !provably_less(shape.columns * shape.taps, shape.rows);
+  job.flag("kRowsFirst", takes_rows_first);
+  // Otherwise the tiles that read a row run together. A convolution's input often returns as a residual.
+  job.flag("kDrainsRows", !takes_rows_first && problem.anchor_as<ir::MatMul>() != nullptr);
   Stage& stage = plan.stages.emplace_back(std::move(job).finish(
       "kiln_wgmma",
       kiln::format("WgmmaProduct<Job, {}, {}<Job>, Instruction>(p).run()", epilogue, rows_class(shape)),

@@ -137,7 +137,7 @@ Network Translator::loop_body(const LoopParts& parts) {
   NameList next;
   for (const ILayer* recurrence : parts.recurrences) {
     const Name value = name_of(operand(*recurrence, 1));
-    const Name state = states[next.size()];
+    const Name& state = states[next.size()];
     next.push_back(
         write_as(recurrence->getName(), [&](Writer& w) { return w.op("CastLike", {value, state}); }));
   }
