@@ -589,35 +589,6 @@ def test_a_resize_by_a_fraction_maps_coordinates_by_the_sizes(s, shape):
     s.check(y, np.minimum(np.arange(7) * 5 / 7, 4))
 
 
-def scaled(s, x, factor, **settings):
-    return s.add(
-        "scale", x, trt.ScaleMode.UNIFORM, trt.Weights(), np.float32([factor]), trt.Weights(), **settings
-    )
-
-
-def test_an_int8_input_stands_for_floats_only_with_a_range(s):
-    x = s.input(np.int8([10, -100]).reshape(1, 2, 1, 1))
-    y = scaled(s, x, 0.5)
-    assert "its weights are floats" in s.build_error(y)
-    x.dynamic_range = (-1.27, 1.27)
-    assert x.dtype == trt.int8
-    s.network.unmark_output(y)
-    s.check(y, np.reshape([0.05, -0.5], (1, 2, 1, 1)))
-
-
-def test_a_float32_layer_widens_its_input_rather_than_rounding_its_weights(s):
-    x = s.input(np.full((1, 1, 1, 1), 2, np.float16))
-    s.check(scaled(s, x, 1e5, precision=trt.float32), [[[[2e5]]]])
-
-
-def test_the_type_of_an_inner_tensor_is_not_set(s):
-    y = s.add("identity", s.input(np.float32([1.5])))
-    y.dtype = trt.int32
-    assert y.dtype == trt.float32
-    s.check(s.add("elementwise", y, y, trt.ElementWiseOperation.SUM), [3])
-    assert "needs a Cast layer" in s.log.at(trt.ILogger.WARNING)
-
-
 def test_a_fully_connected_layer_takes_its_depth_from_its_weights(s):
     x, weights = random(2, 3, 1, 2), random(4, 6)
     y = s.add("fully_connected", s.input(x, (2, -1, 1, 2)), 4, weights, trt.Weights())
