@@ -162,7 +162,8 @@ class PluginField:
 
     @property
     def size(self) -> int:
-        return memoryview(self.data).nbytes // _FIELD_ITEM_SIZES.get(self.type, 1)
+        nbytes = len(self.data) if isinstance(self.data, bytes) else self.data.nbytes
+        return nbytes // _FIELD_ITEM_SIZES.get(self.type, 1)
 
 
 class PluginFieldCollection(list[PluginField]):
