@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -17,8 +17,10 @@ import tensorkiln
 from bench import cache, peers
 from bench.accuracy import FP32_LIMIT, REDUCED_PRECISION_FACTOR, Array, relative_errors
 from bench.case import OURS, Case, LayerRow, Measurement
+from bench.cpu_peers import CPU_PEERS
+from bench.cpu_timing import time_in_turns
 from bench.models import MODELS
-from bench.timing import Run, time_on_cpu, time_on_gpu, to_arrays
+from bench.timing import Run, time_on_gpu, to_arrays
 from bench.variants import measure_variants
 from bench.workers import Channel, describe
 
@@ -26,7 +28,7 @@ _PROFILE_RUNS = 15
 
 
 def measure(case: Case, channel: Channel) -> None:
-    """Reports a Measurement for each runtime."""
+    """Reports a Measurement for each runtime, and again whenever it has changed."""
     torch.set_num_threads(case.threads)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = False
@@ -37,9 +39,9 @@ def measure(case: Case, channel: Channel) -> None:
     starters: dict[str, tuple[str, Callable[[], Run]]] = {
         "compile": ("torch", partial(peers.torch_compiled, case, channel.wait_for_turn)),
         "eager": ("torch", partial(peers.torch_eager, case)),
-        "onnxruntime": ("onnxruntime", partial(peers.onnx_runtime, case)),
-        "openvino": ("openvino", partial(peers.open_vino, case)),
+        **{name: (name, partial(peers.on_cpu, name, case)) for name in CPU_PEERS},
     }
+    rivals: list[_Entrant] = []
     for name, (package, start) in starters.items():
         if name not in case.peers:
             continue
@@ -47,14 +49,26 @@ def measure(case: Case, channel: Channel) -> None:
             channel.wait_for_turn()
         with _reported(name, channel) as result:
             result.version = metadata.version(package)
-            _measure_peer(case, start, expected, channel, result)
+            peer = _Entrant(_start_peer(start, channel, result), result)
+            _check(peer, expected)
+            if case.target == "cpu":
+                rivals.append(peer)
+            else:
+                _time(case, [peer], expected)
 
     if case.timed or case.profile:
         channel.wait_for_turn()
     limits = _error_limits(case, expected)
     with _reported(OURS, channel) as result:
         result.version, result.limits = tensorkiln.__version__, limits
-        _measure_ours(case, expected, result)
+        _measure_ours(case, expected, result, rivals)
+    for peer in rivals:
+        channel.report(peer.result)
+
+
+class _Entrant(NamedTuple):
+    run: Run
+    result: Measurement
 
 
 @contextmanager
@@ -74,25 +88,36 @@ def _error_limits(case: Case, expected: list[Array]) -> list[float]:
     return [REDUCED_PRECISION_FACTOR * error for error in errors]
 
 
-def _time_and_check(case: Case, run: Run, expected: list[Array], result: Measurement) -> None:
-    # A first, plain run keeps its errors in the report even if timing fails.
-    result.errors = relative_errors(to_arrays(run()), expected)
-    if case.timed:
-        result.milliseconds, outputs = (time_on_gpu if case.target == "cuda" else time_on_cpu)(run)
-        result.errors = list(map(max, result.errors, relative_errors(outputs, expected)))
+def _check(entrant: _Entrant, expected: list[Array], outputs: list[Array] | None = None) -> None:
+    """Keeps the worst errors so far. Without `outputs`, makes a run."""
+    errors = relative_errors(outputs or to_arrays(entrant.run()), expected)
+    entrant.result.errors = list(map(max, entrant.result.errors or errors, errors))
 
 
-def _measure_peer(
-    case: Case, start: Callable[[], Run], expected: list[Array], channel: Channel, result: Measurement
-) -> None:
+def _time(case: Case, entrants: list[_Entrant], expected: list[Array]) -> None:
+    if not case.timed:
+        return
+    if case.target == "cuda":
+        for entrant in entrants:
+            entrant.result.milliseconds, outputs = time_on_gpu(entrant.run)
+            _check(entrant, expected, outputs)
+        return
+    times = time_in_turns({result.runtime: run for run, result in entrants})
+    for entrant in entrants:
+        entrant.result.milliseconds = times[entrant.result.runtime]
+        _check(entrant, expected)
+
+
+def _start_peer(start: Callable[[], Run], channel: Channel, result: Measurement) -> Run:
     began, waited = time.perf_counter(), channel.seconds_waited
     run = start()
     result.build_seconds = time.perf_counter() - began - (channel.seconds_waited - waited)
     channel.wait_for_turn()
-    _time_and_check(case, run, expected, result)
+    return run
 
 
-def _measure_ours(case: Case, expected: list[Array], result: Measurement) -> None:
+def _measure_ours(case: Case, expected: list[Array], result: Measurement, rivals: list[_Entrant]) -> None:
+    """Times `rivals` as well."""
     if case.verbose:
         logger = logging.getLogger("tensorkiln")
         logger.setLevel(logging.DEBUG)
@@ -101,10 +126,16 @@ def _measure_ours(case: Case, expected: list[Array], result: Measurement) -> Non
     inputs = {name: t.cuda() if case.target == "cuda" else t.numpy() for name, t in tensors.items()}
     path = case.folder / f"{case.target}-{case.precision}-batch{case.batch}.engine"
 
+    def enter(engine: tensorkiln.Engine, into: Measurement) -> _Entrant:
+        entrant = _Entrant(lambda: list(engine.run(inputs).values()), into)
+        # A first, plain run keeps its errors in the report even if timing fails.
+        _check(entrant, expected)
+        return entrant
+
     def time_engine(engine: tensorkiln.Engine) -> float:
-        other = Measurement(OURS)
-        _time_and_check(case, lambda: list(engine.run(inputs).values()), expected, other)
-        result.errors = list(map(max, result.errors or other.errors, other.errors))
+        other = Measurement(OURS, errors=result.errors)
+        _time(case, [enter(engine, other)], expected)
+        result.errors = other.errors
         return other.milliseconds or 0.0
 
     with tempfile.TemporaryDirectory() as empty_cache:
@@ -119,7 +150,7 @@ def _measure_ours(case: Case, expected: list[Array], result: Measurement) -> Non
         result.load_seconds = time.perf_counter() - began
         result.device = engine.device
 
-        _time_and_check(case, lambda: list(engine.run(inputs).values()), expected, result)
+        _time(case, [*rivals, enter(engine, result)], expected)
         if case.profile:
             result.layers = _profile(engine, inputs)
         if case.variants:

@@ -1,14 +1,13 @@
 """The other runtimes, each set up as its own documentation advises for latency."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
-import onnxruntime
 import torch
 
 from bench import cache
 from bench.case import Case
+from bench.cpu_peers import CPU_PEERS
 from bench.models import MODELS, TextEncoder
 from bench.timing import Run
 
@@ -43,39 +42,9 @@ def torch_compiled(case: Case, before_first_run: Callable[[], None]) -> Run:
     return lambda: compiled(*inputs)
 
 
-def onnx_runtime(case: Case) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = case.threads
-    options.add_free_dimension_override_by_name("batch", case.batch)
-    path = str(cache.onnx_path(case.folder))
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    model = MODELS[case.model]
-    inputs = {name: tensor.numpy() for name, tensor in model.inputs(case.batch).items()}
-    return lambda: session.run(model.outputs, inputs)
-
-
-def open_vino(case: Case) -> Run:
-    # Without this module OpenVINO sends no usage statistics.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    model = MODELS[case.model]
-    inputs = {name: tensor.numpy() for name, tensor in model.inputs(case.batch).items()}
-    core = openvino.Core()
-    network = core.read_model(cache.onnx_path(case.folder))
-    network.reshape({name: list(array.shape) for name, array in inputs.items()})
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": case.threads,
-    }
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
-
-    def run() -> list[Any]:
-        results = request.infer(inputs, share_inputs=True)
-        return [results[name] for name in model.outputs]
-
-    return run
+def on_cpu(name: str, case: Case) -> Run:
+    inputs = {key: tensor.numpy() for key, tensor in MODELS[case.model].inputs(case.batch).items()}
+    return CPU_PEERS[name](cache.onnx_path(case.folder), inputs, case.threads)
 
 
 def _tuned_torch(case: Case) -> tuple[Any, list[Any]]:

@@ -1,7 +1,6 @@
-"""The clocks. Every runtime on a device is timed by the same function."""
+"""The clock for the GPU."""
 
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +11,6 @@ from bench.accuracy import Array
 # One inference on inputs that are already in place. It returns the outputs in the model's order.
 Run = Callable[[], Sequence[Any]]
 
-_CPU_WARM_UP_SECONDS = 0.5
-_CPU_SECONDS = 2.0
-_CPU_LEAST_RUNS = 21
 _GPU_WARM_UP_REPLAYS = 30
 _GPU_REPLAYS = 150
 
@@ -23,21 +19,8 @@ def to_arrays(outputs: Sequence[Any]) -> list[Array]:
     return [out.double().cpu().numpy() if torch.is_tensor(out) else out for out in outputs]
 
 
-def time_on_cpu(run: Run) -> tuple[float, list[Array]]:
-    """The median in milliseconds, and the outputs of the last timed run."""
-    warm = time.perf_counter() + _CPU_WARM_UP_SECONDS
-    while time.perf_counter() < warm:
-        run()
-    seconds: list[float] = []
-    while len(seconds) < _CPU_LEAST_RUNS or sum(seconds) < _CPU_SECONDS:
-        start = time.perf_counter()
-        outputs = run()
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds), to_arrays(outputs)
-
-
 def time_on_gpu(run: Run) -> tuple[float, list[Array]]:
-    """As `time_on_cpu`, for replays of a CUDA graph between events. Nothing is copied to or from the host."""
+    """The median replay of a CUDA graph in milliseconds, and the last one's outputs. The host copies nothing."""
     torch.cuda.synchronize()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):

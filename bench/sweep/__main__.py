@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import statistics
 import sys
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
@@ -19,7 +20,7 @@ from bench.sweep.export import ARCHITECTURES, Export, write
 from bench.workers import describe, run_jobs
 
 _PRECISIONS = ("fp32", "fp16")
-_SLOW_RATIO = 2.0
+_CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,9 @@ class Row:
             return f"{label}FAILED {result}"
         text = f"{label}{'ok' if self.passed else 'WRONG':6} error {result.error:.1e} of {result.limit:.1e}"
         text += f" {result.layers:4} layers, built in {result.build_seconds:4.1f} s"
-        if result.milliseconds and result.peer_milliseconds:
-            ratio = result.milliseconds / result.peer_milliseconds
-            text += f" {result.milliseconds:7.2f} ms, {ratio:.2f} of ONNX Runtime's"
-            text += " SLOW" if ratio > _SLOW_RATIO else ""
+        text += "".join(f", {name} {time:.2f} ms" for name, time in result.milliseconds.items())
+        if result.speed_up:
+            text += f": {result.speed_up:.2f}x"
         return text if result.reference == "PyTorch" else f"{text} (against {result.reference})"
 
 
@@ -59,6 +59,10 @@ def main() -> int:
             print(*done.result(), sep="\n", flush=True)
     failed = [row for row in rows if not row.passed]
     print(f"\n{len(rows) - len(failed)} of {len(rows)} passed", *failed, sep="\n")
+    results = [row.result for row in rows if isinstance(row.result, Result)]
+    if ratios := [result.speed_up for result in results if result.speed_up]:
+        mean = statistics.geometric_mean(ratios)
+        print(f"Speed-up over the faster peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     return 1 if failed else 0
 
 
@@ -76,6 +80,7 @@ def _parse_options() -> argparse.Namespace:
     add("--seeded", action="store_true", help="download no pretrained model; implied by --target cuda")
     add("--cache", type=Path, default=Path(__file__).parents[2] / "build/sweep", help="for the exports")
     add("--jobs", type=int, help="exports and builds at once; default: 1, or on the GPU one for each core")
+    add("--threads", type=int, default=_CORES, help="of each CPU runtime; default: one for each core")
     add("--timeout", type=int, default=600, help="seconds after which a build is given up")
     options = parser.parse_args()
     if options.target == "cpu" and options.precisions not in (None, ["fp32"]):
@@ -83,9 +88,9 @@ def _parse_options() -> argparse.Namespace:
     if options.target == "cuda" and not torch.cuda.is_available():
         parser.error("--target cuda: PyTorch finds no GPU")
     if options.jobs is None:
-        options.jobs = len(os.sched_getaffinity(0)) if options.target == "cuda" else 1
-    if options.jobs < 1:
-        parser.error("--jobs must be at least 1")
+        options.jobs = _CORES if options.target == "cuda" else 1
+    if min(options.jobs, options.threads) < 1:
+        parser.error("--jobs and --threads must be at least 1")
     return options
 
 
@@ -111,7 +116,8 @@ def _sweep(export: Export, precisions: list[str], pool: Executor, options: argpa
         failure = describe(error)
     if failure:
         return [Row(export, "", f"to export: {failure}")]
-    jobs = [partial(check, folder, options.target, precision, tune=options.tune) for precision in precisions]
+    check_in = partial(check, folder, options.target, tune=options.tune, threads=options.threads)
+    jobs = [partial(check_in, precision) for precision in precisions]
     outcomes = zip(precisions, run_jobs(jobs, 1, options.timeout), strict=True)
     return [Row(export, precision, outcome.failure or outcome.results[0]) for precision, outcome in outcomes]
 

@@ -1,20 +1,22 @@
 """Builds one export without shape hints, then saves, reloads, checks and times the engine."""
 
+import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 import tensorkiln
-from bench.accuracy import FP32_LIMIT, Array
+from bench.accuracy import FP32_LIMIT
+from bench.case import OURS
+from bench.cpu_peers import CPU_PEERS, CpuRun
+from bench.cpu_timing import time_in_turns
 from bench.sweep import samples
 from bench.workers import Channel
 
-_TIMED_SECONDS = 1.0
-_LEAST_ROUNDS = 3
+_TURNS = 4
 
 
 @dataclass
@@ -26,15 +28,21 @@ class Result:
     error: float
     limit: float
     reference: str
-    milliseconds: float | None = None
-    peer_milliseconds: float | None = None
+    # By runtime.
+    milliseconds: dict[str, float] = field(default_factory=dict)
 
     @property
     def correct(self) -> bool:
         return self.error <= self.limit < math.inf
 
+    @property
+    def speed_up(self) -> float | None:
+        """Over the faster peer. A wrong answer has none."""
+        peers = [time for name, time in self.milliseconds.items() if name != OURS]
+        return min(peers) / self.milliseconds[OURS] if peers and self.correct else None
 
-def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: bool = True) -> None:
+
+def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: bool, threads: int) -> None:
     """Reports a Result. Without `tune` a GPU takes the first choice of each kernel, and compiles no other."""
     # Guessed sizes and untimed kernels would be warnings for every model.
     logging.getLogger("tensorkiln").addFilter(lambda record: "dropped the tactic" in record.getMessage())
@@ -45,12 +53,12 @@ def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: 
         target,
         cast(Any, precision),
         allow_tf32=False,
-        cpu_threads=1,
+        cpu_threads=threads,
         optimization_level=3 if tune or target == "cpu" else 0,
         disk_cache=False,
     ).save(path)
     build_seconds = time.perf_counter() - began
-    engine = tensorkiln.load(path, target, cpu_threads=1)
+    engine = tensorkiln.load(path, target, cpu_threads=threads)
     path.unlink()
 
     results = []
@@ -60,28 +68,17 @@ def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: 
         results.append(Result(len(engine.layers), build_seconds, error, limit, sample.reference))
     result = max(results, key=lambda result: (not result.correct, result.error / result.limit))
     if target == "cpu":
-        peer = _onnx_runtime(folder, sample.inputs)
-        result.milliseconds, result.peer_milliseconds = _least_times(lambda: engine.run(sample.inputs), peer)
+        runs = {OURS: lambda: engine.run(sample.inputs), **_peers(folder, sample, threads)}
+        result.milliseconds = time_in_turns(runs, _TURNS)
     channel.report(result)
 
 
-def _onnx_runtime(folder: Path, inputs: dict[str, Array]) -> Callable[[], object]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(samples.onnx_path(folder), options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, inputs)
-
-
-def _least_times(*runs: Callable[[], object]) -> list[float]:
-    """Milliseconds of CPU time, which other work on the machine hardly changes. The runs take turns."""
-    rounds: list[list[float]] = []
-    while len(rounds) < _LEAST_ROUNDS or sum(map(sum, rounds)) < _TIMED_SECONDS:
-        rounds.append([])
-        for run in runs:
-            start = time.process_time()
+def _peers(folder: Path, sample: samples.Sample, threads: int) -> dict[str, CpuRun]:
+    """Those that can run the model."""
+    runs = {}
+    for name, start in CPU_PEERS.items():
+        with contextlib.suppress(Exception):
+            run = start(samples.onnx_path(folder), sample.inputs, threads)
             run()
-            rounds[-1].append(time.process_time() - start)
-    return [1000 * min(seconds) for seconds in zip(*rounds, strict=True)]
+            runs[name] = run
+    return runs

@@ -2,8 +2,9 @@ kiln_add_module(cpu
   SOURCES backend.cpp bytecode.cpp epilogue.cpp interpreter.cpp kernel.cpp machine.cpp plan.cpp programs.cpp
           sliding_window.cpp thread_pool.cpp
           tactics/attention.cpp tactics/block_axes.cpp tactics/catalogue.cpp tactics/channelwise.cpp
-          tactics/conv_transpose.cpp tactics/gemm.cpp tactics/image.cpp tactics/irregular.cpp tactics/map.cpp
-          tactics/normalise.cpp tactics/panels.cpp tactics/reduce.cpp tactics/scalar.cpp tactics/winograd.cpp
+          tactics/conv_transpose.cpp tactics/depth_first.cpp tactics/gemm.cpp tactics/image.cpp
+          tactics/irregular.cpp tactics/links.cpp tactics/map.cpp tactics/normalise.cpp tactics/panels.cpp
+          tactics/reduce.cpp tactics/row_source.cpp tactics/scalar.cpp tactics/winograd.cpp
   USES tune fuse ir shape support)
 
 # kiln_add_instruction_set(<name> <table> <compiler flag>...)

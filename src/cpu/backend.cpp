@@ -61,7 +61,7 @@ class Backend final : public tune::Backend {
       log(logger, Severity::Warning, "the CPU back end has no {} arithmetic, so this engine runs in fp32",
           precision == Precision::Float16 ? "fp16" : "bf16");
     }
-    return {.widen_short_floats = true, .in_place_conv_channels = 4};
+    return {.widen_short_floats = true, .in_place_conv_channels = 4, .most_links = 3};
   }
 
   tune::Tactic plain_tactic(const fuse::Problem& problem) const override {
@@ -91,21 +91,17 @@ class Backend final : public tune::Backend {
     return make_kernel(target_, pool_, problem, checked_family_of(problem, tactic), tactic, constants);
   }
 
-  /// The least of a few runs, since noise only ever adds. In an inference the other layers push this one's
-  /// weights out of the caches, so each run starts without them.
+  /// The least of a few runs, since noise only ever adds.
   double time(tune::Launch& launch, const tune::Arguments& arguments) override {
     constexpr int kMinRuns = 3;
     constexpr int kMaxRuns = 25;
     constexpr double kEnoughSeconds = 0.012;
     constexpr double kTooManySeconds = 0.2;
-    const std::span<const std::byte> weights = packed_weights_of(launch);
     double least = std::numeric_limits<double>::infinity();
     const Clock::time_point start = Clock::now();
     for (int run = 0; run < kMaxRuns; ++run) {
       if (seconds_since(start) > (run < kMinRuns ? kTooManySeconds : kEnoughSeconds) && run > 0) break;
-      evict_from_caches(weights.data(), weights.size());
-      // The layer before would have left the workers awake.
-      pool_->for_each(pool_->size(), [](Index, int) {});
+      set_caches_as_in_inference(launch, arguments);
       const Clock::time_point before = Clock::now();
       launch.run(arguments, {});
       least = std::min(least, seconds_since(before));

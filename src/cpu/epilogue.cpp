@@ -32,7 +32,7 @@ bool is_plain_load(const Instruction& instruction) {
 
 }  // namespace
 
-Epilogue::Epilogue(Plan& plan) : simd_(&plan.simd()) {
+Epilogue::Epilogue(Plan& plan, Ending ending) : simd_(&plan.simd()) {
   const fuse::Problem& problem = plan.problem();
   fuse::ScalarProgram program = fuse::coalesced(problem.epilogue, true);
   std::vector<Instruction>& instructions = program.instructions;
@@ -50,6 +50,14 @@ Epilogue::Epilogue(Plan& plan) : simd_(&plan.simd()) {
     value = next;
   }
 
+  if (ending == Ending::InBuffer) {
+    // A program without stores leaves its last value in the exchange.
+    const Register stored = program.stores.front().value;
+    program.stores.clear();
+    instructions.resize(stored + 1);
+    if (stored != value) rest_.emplace(plan, program);
+    return;
+  }
   if (program.stores.size() == 1 && program.stores[0].value == value) {
     output_ = as_matrix(problem, program.stores[0].access, program.space);
   }
@@ -110,12 +118,13 @@ void Epilogue::end(const Frame& frame, const Tile& tile, const simd::Destination
   }
 }
 
-void Epilogue::apply(const Frame& frame, const Tile& tile, float* buffer, Index buffer_stride) const {
-  const simd::Destination to = begin(frame, tile, buffer, buffer_stride);
+void Epilogue::apply(const Frame& frame, const Tile& tile, float* buffer, Index buffer_stride,
+                     Index row_step) const {
+  const simd::Destination to = begin(frame, tile, buffer, buffer_stride, row_step);
   if (output_ || scale_ || bias_ || residual_ || to.clamps) {
     simd_->finish(buffer, buffer_stride, tile.rows, tile.columns, to);
   }
-  end(frame, tile, to);
+  end(frame, tile, to, row_step);
 }
 
 }  // namespace kiln::cpu

@@ -16,8 +16,13 @@ namespace kiln::cpu {
 /// Row r of a tile is row `tile.row + r * row_step` of the result.
 class Epilogue {
  public:
+  enum class Ending : std::uint8_t {
+    Stored,
+    InBuffer,  // For a link of a chain. What its one store would write stays in the caller's buffer.
+  };
+
   /// For the epilogue of the plan's problem.
-  explicit Epilogue(Plan& plan);
+  explicit Epilogue(Plan& plan, Ending ending = Ending::Stored);
 
   /// Whether kernels write to the output itself, and need no buffer.
   bool is_direct() const { return output_.has_value(); }
@@ -31,7 +36,8 @@ class Epilogue {
   void end(const Frame& frame, const Tile& tile, const simd::Destination& written, Index row_step = 1) const;
 
   /// The whole epilogue, for results that are already in `buffer`. It may overwrite them.
-  void apply(const Frame& frame, const Tile& tile, float* buffer, Index buffer_stride) const;
+  void apply(const Frame& frame, const Tile& tile, float* buffer, Index buffer_stride,
+             Index row_step = 1) const;
 
  private:
   /// float32 rows that are dense and evenly spaced.
@@ -55,7 +61,7 @@ class Epilogue {
   std::optional<Matrix> residual_;
   std::optional<float> low_;
   std::optional<float> high_;
-  /// Exactly one of these is present.
+  /// At most one of these is present.
   std::optional<Matrix> output_;
   std::optional<Interpreter> rest_;
 };

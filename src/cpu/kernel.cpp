@@ -1,6 +1,7 @@
 #include "cpu/kernel.h"
 
-#include "cpu/programs.h"
+#include "cpu/machine.h"
+#include "cpu/tactics/catalogue.h"
 #include "fuse/program_walks.h"
 
 namespace kiln::cpu {
@@ -9,9 +10,9 @@ namespace {
 /// Packs weights that are not constant.
 class PackPass final : public Pass {
  public:
-  PackPass(Plan& plan, std::unique_ptr<Packer> packer, int packed_operand)
+  PackPass(Plan& plan, std::unique_ptr<Packer> packer, fuse::Access weights, int packed_operand)
       : packer_(std::move(packer)),
-        weights_(plan.problem().inputs[1]),
+        weights_(std::move(weights)),
         packed_operand_(packed_operand),
         parts_(packer_->task_count(), plan.tasks_for(static_cast<double>(packer_->packed_size()) / 2)) {}
 
@@ -35,53 +36,75 @@ class Launch final : public tune::Launch {
  public:
   /// `held` has the kernel's own copy, or nothing, for each of the first operands.
   Launch(Plan plan, ThreadPool& pool, std::span<const std::optional<Tensor>> held, std::size_t given_count)
-      : plan_(std::move(plan)),
-        pool_(pool),
-        operands_(plan_.problem().operands.size()),
-        scratch_bytes_(plan_.thread_bytes() * pool.size()) {
+      : plan_(std::move(plan)), pool_(pool), operands_(plan_.problem().operands.size()) {
     for (std::size_t index = 0; index < operands_.size(); ++index) {
       const fuse::Operand& operand = plan_.problem().operands[index];
       if (index < held.size() && held[index]) {
         operands_[index] = const_cast<void*>(held[index]->data());
-        if (index >= given_count) packed_ = held[index]->bytes();
-      } else if (index < given_count) {
+        if (index >= given_count) packed_.push_back(held[index]->bytes());
+      } else if (index < given_count && operand.role != fuse::Operand::Role::Internal) {
         given_.push_back(index);
       } else {
-        temporaries_.emplace_back(index, scratch_bytes_);
-        const auto element_size = static_cast<Index>(size_of(operand.type));
-        scratch_bytes_ += round_up(operand.size.constant() * element_size, Plan::kAlignment);
+        temporaries_.emplace_back(index, temporary_bytes_);
+        temporary_bytes_ += round_up(bytes_of(operand), Plan::kAlignment);
       }
     }
   }
 
-  std::size_t scratch_bytes() const override { return scratch_bytes_; }
-  std::span<const std::byte> packed_weights() const { return packed_; }
+  std::size_t scratch_bytes() const override {
+    return plan_.thread_bytes() * pool_.size() + temporary_bytes_;
+  }
 
   void run(const tune::Arguments& arguments, Stream /*stream*/) override {
     auto* const scratch = static_cast<std::byte*>(arguments.scratch);
+    // Spread over all the room, each thread has the same memory in layer after layer, which no other core's
+    // cache must first give up.
+    const std::size_t room = std::max(arguments.scratch_room, scratch_bytes()) - temporary_bytes_;
+    const std::size_t thread_bytes = room / pool_.size() / Plan::kAlignment * Plan::kAlignment;
     // Writing only what changed leaves the table in every core's cache from one run to the next.
     const auto point = [&](std::size_t index, void* address) {
       if (operands_[index] != address) operands_[index] = address;
     };
     for (const std::size_t index : given_) point(index, arguments.operands[index]);
-    for (const auto& [index, offset] : temporaries_) point(index, scratch + offset);
+    for (const auto& [index, offset] : temporaries_)
+      point(index, scratch + thread_bytes * pool_.size() + offset);
     for (const std::unique_ptr<Pass>& pass : plan_.passes()) {
-      pool_.for_each(pass->task_count(), [&pass = *pass, operands = operands_.data(), scratch,
-                                          thread_bytes = plan_.thread_bytes()](Index task, int thread) {
+      pool_.for_each(pass->task_count(), [&pass = *pass, operands = operands_.data(), scratch, thread_bytes](
+                                             Index task, int thread) {
         pass.run({operands, scratch + thread * thread_bytes}, task);
       });
     }
   }
 
+  void set_caches(const tune::Arguments& arguments) const {
+    for (const std::span<const std::byte> weights : packed_)
+      evict_from_caches(weights.data(), weights.size());
+    pool_.for_each(pool_.size(), [&](Index part, int /*thread*/) {
+      for (const std::size_t index : given_) {
+        const fuse::Operand& operand = plan_.problem().operands[index];
+        if (operand.role != fuse::Operand::Role::Input) continue;
+        const Split parts(bytes_of(operand), pool_.size(), Plan::kAlignment);
+        if (part >= parts.size()) continue;
+        auto* const bytes = static_cast<volatile char*>(arguments.operands[index]);
+        for (Index at = parts[part].begin; at < parts[part].end; at += Plan::kAlignment)
+          bytes[at] = bytes[at];
+      }
+    });
+  }
+
  private:
+  static Index bytes_of(const fuse::Operand& operand) {
+    return operand.size.constant() * static_cast<Index>(size_of(operand.type));
+  }
+
   Plan plan_;
   ThreadPool& pool_;
   std::vector<void*> operands_;
   std::vector<std::size_t> given_;
-  /// Operands, and their offsets in the scratch memory.
+  /// Operands, and their offsets among the temporaries.
   std::vector<std::pair<std::size_t, std::size_t>> temporaries_;
-  std::size_t scratch_bytes_;
-  std::span<const std::byte> packed_;
+  std::size_t temporary_bytes_ = 0;
+  std::vector<std::span<const std::byte>> packed_;
 };
 
 bool has_fixed_weights(const fuse::Problem& problem) {
@@ -96,35 +119,84 @@ int count_reads(const fuse::Problem& problem, int operand) {
   return static_cast<int>(std::ranges::count(accesses, operand, &fuse::Access::operand));
 }
 
-Plan make_plan(const Target& target, const fuse::Problem& problem, const Family& family,
-               const tune::Tactic& tactic, const Bindings& sizes) {
-  Plan plan(target, fuse::specialised(problem, sizes));
-  if (is_empty(plan.problem())) return plan;
-  Request request = {tactic};
-  if (family.packer != nullptr) {
-    std::unique_ptr<Packer> packer = family.packer(plan.problem(), tactic, target);
-    request.packed_operand = plan.add_temporary(DataType::Float32, {packer->packed_size()}).operand;
-    if (!has_fixed_weights(problem)) plan.add<PackPass>(std::move(packer), request.packed_operand);
+/// All that a kernel is but its constants.
+class Recipe {
+ public:
+  Recipe(const Target& target, const fuse::Problem& problem, const Family& family, tune::Tactic tactic)
+      : target_(target), problem_(problem), family_(family), tactic_(std::move(tactic)) {
+    if (problem.links.empty()) links_.push_back({problem, &family, tactic_});
+    for (const fuse::Problem& link : problem.links) {
+      const tune::Tactic plain = plain_tactic_of(link, target);
+      links_.push_back({link, family_of(link, plain, target), plain});
+    }
   }
-  family.plan(plan, request);
-  return plan;
-}
+
+  /// A slot for each of the problem's operands, and then one for each link's packed weights, which are a
+  /// plan's first temporaries. `pack` fills those whose weights are fixed.
+  template <class Pack>
+  std::vector<std::optional<Tensor>> slots(const Pack& pack) const {
+    std::vector<std::optional<Tensor>> held(problem_.operands.size());
+    for (const auto& [problem, family, tactic, packed_operand] : links_) {
+      if (family->packer == nullptr) continue;
+      held.emplace_back();
+      if (has_fixed_weights(problem)) held.back() = pack(problem, *family->packer(problem, tactic, target_));
+    }
+    return held;
+  }
+
+  std::unique_ptr<Launch> bind(const Bindings& sizes, ThreadPool& pool,
+                               std::span<const std::optional<Tensor>> held) const {
+    return std::make_unique<Launch>(plan(sizes), pool, held, problem_.operands.size());
+  }
+
+ private:
+  Plan plan(const Bindings& sizes) const {
+    Plan plan(target_, fuse::specialised(problem_, sizes));
+    if (is_empty(plan.problem())) return plan;
+    std::vector<Link> links;
+    for (const Link& general : links_) {
+      const fuse::Problem& whole = plan.problem();
+      links.push_back(
+          {whole.links.empty() ? whole : whole.links[links.size()], general.family, general.tactic});
+      Link& link = links.back();
+      if (link.family->packer == nullptr) continue;
+      std::unique_ptr<Packer> packer = link.family->packer(link.problem, link.tactic, target_);
+      link.packed_operand = plan.add_temporary(DataType::Float32, {packer->packed_size()}).operand;
+      if (!has_fixed_weights(general.problem))
+        plan.add<PackPass>(std::move(packer), link.problem.inputs[1], link.packed_operand);
+    }
+    family_.plan(plan, {tactic_, links.front().packed_operand, links});
+    return plan;
+  }
+
+  Target target_;
+  fuse::Problem problem_;
+  const Family& family_;
+  tune::Tactic tactic_;
+  /// A problem that is no chain is its own only link.
+  std::vector<Link> links_;
+};
 
 class Kernel final : public tune::Kernel {
  public:
-  Kernel(const Target& target, std::shared_ptr<ThreadPool> pool, const fuse::Problem& problem,
-         const Family& family, const tune::Tactic& tactic, std::span<const Tensor> constants)
-      : target_(target), pool_(std::move(pool)), problem_(problem), family_(family), tactic_(tactic) {
-    for (std::size_t index = 0; index < problem.operands.size(); ++index) {
-      const bool is_constant = problem.operands[index].role == fuse::Operand::Role::Constant;
-      held_.push_back(is_constant ? std::optional(constants[index]) : std::nullopt);
+  Kernel(Recipe recipe, std::shared_ptr<ThreadPool> pool, std::span<const fuse::Operand> operands,
+         std::span<const Tensor> constants)
+      : recipe_(std::move(recipe)), pool_(std::move(pool)) {
+    std::vector<bool> is_replaced(operands.size());
+    held_ = recipe_.slots([&](const fuse::Problem& link, const Packer& packer) {
+      const fuse::View& view = link.inputs[1];
+      is_replaced[view.operand] = count_reads(link, view.operand) == 1;
+      return packed(packer,
+                    static_cast<const float*>(constants[view.operand].data()) + view.offset.constant());
+    });
+    for (std::size_t index = 0; index < operands.size(); ++index) {
+      if (operands[index].role == fuse::Operand::Role::Constant)
+        held_[index] = is_replaced[index] ? Tensor() : constants[index];
     }
-    if (family.packer != nullptr && has_fixed_weights(problem)) pack_weights();
   }
 
   std::unique_ptr<tune::Launch> bind(const Bindings& sizes) const override {
-    Plan plan = make_plan(target_, problem_, family_, tactic_, sizes);
-    return std::make_unique<Launch>(std::move(plan), *pool_, held_, problem_.operands.size());
+    return recipe_.bind(sizes, *pool_, held_);
   }
 
   std::size_t weight_bytes() const override {
@@ -134,25 +206,16 @@ class Kernel final : public tune::Kernel {
   }
 
  private:
-  void pack_weights() {
-    const fuse::View& view = problem_.inputs[1];
-    const std::unique_ptr<Packer> packer = family_.packer(problem_, tactic_, target_);
-    Tensor packed(DataType::Float32, {packer->packed_size()});
-    const float* const weights =
-        static_cast<const float*>(held_[view.operand]->data()) + view.offset.constant();
-    pool_->for_each(packed.size() > 0 ? packer->task_count() : 0, [&](Index task, int /*thread*/) {
-      packer->pack(weights, static_cast<float*>(packed.mutable_data()), task);
+  Tensor packed(const Packer& packer, const float* weights) const {
+    Tensor result(DataType::Float32, {packer.packed_size()});
+    pool_->for_each(result.size() > 0 ? packer.task_count() : 0, [&](Index task, int /*thread*/) {
+      packer.pack(weights, static_cast<float*>(result.mutable_data()), task);
     });
-    if (count_reads(problem_, view.operand) == 1) held_[view.operand] = Tensor();
-    held_.emplace_back(std::move(packed));
+    return result;
   }
 
-  Target target_;
+  Recipe recipe_;
   std::shared_ptr<ThreadPool> pool_;
-  fuse::Problem problem_;
-  const Family& family_;
-  tune::Tactic tactic_;
-  /// The constant operands, and then any packed weights, which are a plan's first temporary.
   std::vector<std::optional<Tensor>> held_;
 };
 
@@ -161,23 +224,23 @@ class Kernel final : public tune::Kernel {
 std::unique_ptr<tune::Kernel> make_kernel(const Target& target, std::shared_ptr<ThreadPool> pool,
                                           const fuse::Problem& problem, const Family& family,
                                           const tune::Tactic& tactic, std::span<const Tensor> constants) {
-  return std::make_unique<Kernel>(target, std::move(pool), problem, family, tactic, constants);
+  return std::make_unique<Kernel>(Recipe(target, problem, family, tactic), std::move(pool), problem.operands,
+                                  constants);
 }
 
 std::size_t scratch_bytes_of(const Target& target, ThreadPool& pool, const fuse::Problem& problem,
                              const Family& family, const tune::Tactic& tactic, const Bindings& sizes) {
-  std::vector<std::optional<Tensor>> held(problem.operands.size());
-  if (family.packer != nullptr && has_fixed_weights(problem)) held.emplace_back(Tensor());
-  return Launch(make_plan(target, problem, family, tactic, sizes), pool, held, problem.operands.size())
-      .scratch_bytes();
+  const Recipe recipe(target, problem, family, tactic);
+  const auto held = recipe.slots([](const fuse::Problem&, const Packer&) { return Tensor(); });
+  return recipe.bind(sizes, pool, held)->scratch_bytes();
 }
 
-std::span<const std::byte> packed_weights_of(const tune::Launch& launch) {
-  const auto* const ours = dynamic_cast<const Launch*>(&launch);
-  return ours != nullptr ? ours->packed_weights() : std::span<const std::byte>();
+void set_caches_as_in_inference(const tune::Launch& launch, const tune::Arguments& arguments) {
+  if (const auto* const ours = dynamic_cast<const Launch*>(&launch)) ours->set_caches(arguments);
 }
 
 bool is_empty(const fuse::Problem& problem) {
+  if (!problem.links.empty()) return std::ranges::all_of(problem.links, is_empty);
   if (problem.outputs.empty()) return count_of(problem.epilogue.space) == 0;
   return std::ranges::all_of(problem.outputs,
                              [](const fuse::View& output) { return count_of(output.shape) == 0; });

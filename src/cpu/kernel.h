@@ -18,8 +18,9 @@ std::unique_ptr<tune::Kernel> make_kernel(const Target& target, std::shared_ptr<
 std::size_t scratch_bytes_of(const Target& target, ThreadPool& pool, const fuse::Problem& problem,
                              const Family& family, const tune::Tactic& tactic, const Bindings& sizes);
 
-/// The weights that were packed in advance for a launch of such a kernel.
-std::span<const std::byte> packed_weights_of(const tune::Launch& launch);
+/// Leaves the caches as the layers before would: without the launch's packed weights, and with each thread's
+/// stretch of the inputs just written by that thread. The workers are awake afterwards.
+void set_caches_as_in_inference(const tune::Launch& launch, const tune::Arguments& arguments);
 
 /// Whether the problem, which has no symbols, writes nothing.
 bool is_empty(const fuse::Problem& problem);

@@ -2,6 +2,11 @@
 
 namespace kiln::cpu {
 
+void Plan::enter(fuse::Problem link) {
+  link.operands = std::move(problem_.operands);
+  problem_ = std::move(link);
+}
+
 fuse::View Plan::add_temporary(DataType type, Shape shape) {
   fuse::View view;
   view.operand = static_cast<int>(problem_.operands.size());

@@ -75,6 +75,11 @@ class Plan {
     passes_.push_back(std::move(pass));
   }
 
+  /// Makes one link of the chain the problem that later passes are for.
+  void enter(fuse::Problem link);
+  /// Says that no pass touches an Internal operand, which then gets no memory.
+  void drop(int operand) { problem_.operands[operand].size = 0; }
+
   /// A dense tensor through which passes talk to each other, as a further operand of the problem.
   fuse::View add_temporary(DataType type, Shape shape);
 

@@ -6,6 +6,7 @@
 
 #include "cuda/families/families.h"
 #include "cuda/tensor_core/families.h"
+#include "fuse/chain.h"
 #include "support/error.h"
 
 namespace kiln::cuda {
@@ -25,7 +26,7 @@ std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
 
 /// The links in turn, with the scratch between them.
 Plan plain_chain(const fuse::Problem& chain, const DeviceInfo& device) {
-  const fuse::Operand& handover = chain.operands[chain.links.front().epilogue.stores.front().access.operand];
+  const fuse::Operand& handover = chain.operands[fuse::handover_of(chain.links.front()).operand];
   Plan plan;
   if (handover.role == fuse::Operand::Role::Internal)
     plan.scratch_bytes = handover.size * static_cast<std::int64_t>(size_of(handover.type));

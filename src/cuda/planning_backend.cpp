@@ -27,7 +27,7 @@ fuse::Policy PlanningBackend::policy(Precision precision, bool allow_tf32, const
                                                                 : DataType::Float32,
           .allow_tf32 = allow_tf32 && has_tensor_cores,
           .in_place_conv_channels = kMostStemChannels,
-          .takes_chains = true};
+          .most_links = 2};
 }
 
 tune::Tactic PlanningBackend::plain_tactic(const fuse::Problem& /*problem*/) const {

@@ -98,8 +98,10 @@ void BoundSegment::resolve_operands(std::span<void*> addresses, std::byte* arena
 }
 
 void BoundSegment::launch(BoundLayer& bound, Stream stream) const {
-  void* scratch = bound.launch->keeps_scratch_blank() ? blank_scratch_ : scratch_;
-  blaming(bound.layer->name(), [&] { bound.launch->run({bound.operands, scratch}, stream); });
+  const tune::Arguments arguments = bound.launch->keeps_scratch_blank()
+                                        ? tune::Arguments{bound.operands, blank_scratch_}
+                                        : tune::Arguments{bound.operands, scratch_, scratch_bytes_};
+  blaming(bound.layer->name(), [&] { bound.launch->run(arguments, stream); });
 }
 
 void BoundSegment::launch_all(Stream stream) {

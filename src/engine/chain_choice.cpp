@@ -49,19 +49,26 @@ bool is_contender(const fuse::Problem& chain, const tune::Backend& backend, cons
 
 }  // namespace
 
-tune::Choices choose_chains(fuse::Schedule& schedule, const Bindings& sizes, bool specialises,
+tune::Choices choose_chains(fuse::Schedule& schedule, int most_links, const Bindings& sizes, bool specialises,
                             tune::Backend& backend, tune::Decisions& decisions,
                             const tune::TuneOptions& options) {
   if (!may_hold(schedule.guards, sizes)) return {};
-  std::vector<fuse::Chain> chains = fuse::find_chains(schedule);
+  std::vector<fuse::Chain> chains = fuse::find_chains(schedule, most_links);
   std::erase_if(chains,
                 [&](const fuse::Chain& chain) { return !is_contender(chain.layer.problem, backend, sizes); });
   if (chains.empty()) return {};
 
   Entries entries(schedule, sizes, specialises);
   std::vector<std::size_t> task_of_chain;
-  for (const auto& [step, layer] : chains)
-    task_of_chain.push_back(entries.add(layer, {entries.add_step(step), entries.add_step(step + 1)}));
+  for (std::size_t i = 0; i < chains.size(); ++i) {
+    // A chain must also beat the shorter one with which it begins.
+    const bool extends = i > 0 && chains[i - 1].step == chains[i].step;
+    std::vector<std::size_t> rivals;
+    if (extends) rivals.push_back(task_of_chain.back());
+    for (std::size_t step = extends ? chains[i - 1].end() : chains[i].step; step < chains[i].end(); ++step)
+      rivals.push_back(entries.add_step(step));
+    task_of_chain.push_back(entries.add(chains[i].layer, std::move(rivals)));
+  }
   tune::Choices choices = tune::choose_tactics(backend, entries.tasks(), sizes, decisions, options);
 
   std::vector<fuse::Chain> winners;

@@ -75,9 +75,8 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   // Constant sizes pay only in generated code; the CPU's kernels are compiled already.
   const bool specialises = profile.specialises && backend.is_gpu();
   fuse::Schedule schedule = fuse::schedule(profile.graph, policy);
-  tune::Choices chains;
-  if (policy.takes_chains)
-    chains = choose_chains(schedule, profile.preferred_sizes, specialises, backend, decisions, options);
+  const tune::Choices chains = choose_chains(schedule, policy.most_links, profile.preferred_sizes,
+                                             specialises, backend, decisions, options);
   program = make_program(std::move(schedule), backend, steps);
   log(options.logger, Severity::Verbose, "Fusion: {} layers", steps.size());
 

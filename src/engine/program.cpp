@@ -33,7 +33,9 @@ class StepList {
 };
 
 std::string kind_of(const fuse::Problem& problem) {
-  if (!problem.links.empty()) return kind_of(problem.links.front()) + "+" + kind_of(problem.links.back());
+  std::vector<std::string> links;
+  for (const fuse::Problem& link : problem.links) links.push_back(kind_of(link));
+  if (!links.empty()) return join(links, "+");
   return problem.anchor ? std::string(ir::name_of(*problem.anchor)) : "map";
 }
 

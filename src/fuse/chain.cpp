@@ -63,64 +63,90 @@ void renumber_operands(Problem& problem, std::span<const int> numbers) {
   }
 }
 
-// Other buffers that both use get two operands, so that each link may pack its constants in its own way.
-Layer chained(const Layer& first, const Layer& second, int fed, bool is_private) {
-  Layer chain = {.problem = {.operands = first.problem.operands, .links = {first.problem, second.problem}},
-                 .buffers = first.buffers,
-                 .sources = first.sources};
+// Other buffers that links share get an operand for each, so that each may pack its constants in its own way.
+void append_link(Layer& chain, const Layer& next, int fed, bool is_private) {
   std::vector<Operand>& operands = chain.problem.operands;
-  const int handover = first.problem.epilogue.stores.front().access.operand;
+  const int handover = handover_of(chain.problem.links.back()).operand;
   if (is_private) operands[handover].role = Role::Internal;
 
-  std::vector<int> numbers(second.buffers.size(), handover);
+  std::vector<int> numbers(next.buffers.size(), handover);
   for (int index = 0; index < std::ssize(numbers); ++index) {
     if (index == fed) continue;
     numbers[index] = static_cast<int>(operands.size());
-    operands.push_back(second.problem.operands[index]);
-    chain.buffers.push_back(second.buffers[index]);
+    operands.push_back(next.problem.operands[index]);
+    chain.buffers.push_back(next.buffers[index]);
   }
-  renumber_operands(chain.problem.links.back(), numbers);
+  renumber_operands(chain.problem.links.emplace_back(next.problem), numbers);
   for (Problem& link : chain.problem.links) link.operands = operands;
 
-  for (const std::string& source : second.sources) {
+  for (const std::string& source : next.sources) {
     if (std::ranges::find(chain.sources, source) == chain.sources.end()) chain.sources.push_back(source);
   }
-  return chain;
+}
+
+Layer as_first_link(const Layer& layer) {
+  return {.problem = {.operands = layer.problem.operands, .links = {layer.problem}},
+          .buffers = layer.buffers,
+          .sources = layer.sources};
+}
+
+bool is_dense(const Access& access, const Shape& shape) {
+  return access.offset == 0 && merged_stride(shape, access.strides) == Dim(1);
 }
 
 }  // namespace
 
-std::vector<Chain> find_chains(const Schedule& schedule) {
+std::vector<Chain> find_chains(const Schedule& schedule, int most_links) {
   const std::vector<int> users = count_users(schedule);
+  const auto layer_at = [&](std::size_t step) {
+    return step < schedule.steps.size() ? std::get_if<Layer>(&schedule.steps[step]) : nullptr;
+  };
   std::vector<Chain> chains;
-  for (std::size_t step = 0; step + 1 < schedule.steps.size(); ++step) {
-    const auto* first = std::get_if<Layer>(&schedule.steps[step]);
-    const auto* second = std::get_if<Layer>(&schedule.steps[step + 1]);
-    if (first == nullptr || second == nullptr) break;
-    const std::optional<int> fed = fed_operand(*first, *second);
-    if (!fed) continue;
-    const BufferId buffer = second->buffers[*fed];
-    const bool is_private = schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2;
-    // A norm reads each element once, so its chain can store them on the way.
-    if (is_private || second->problem.anchor_as<ir::Norm>() != nullptr)
-      chains.push_back({step, chained(*first, *second, *fed, is_private)});
+  for (std::size_t step = 0; layer_at(step) != nullptr; ++step) {
+    for (int links = 1; links < most_links && layer_at(step + links) != nullptr; ++links) {
+      const Layer& next = *layer_at(step + links);
+      const std::optional<int> fed = fed_operand(*layer_at(step + links - 1), next);
+      if (!fed) break;
+      const BufferId buffer = next.buffers[*fed];
+      const bool is_private =
+          schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2;
+      // A norm reads each element once, so its chain can store them on the way.
+      if (!is_private && next.problem.anchor_as<ir::Norm>() == nullptr) break;
+      Layer chain = links == 1 ? as_first_link(*layer_at(step)) : chains.back().layer;
+      append_link(chain, next, *fed, is_private);
+      chains.push_back({step, std::move(chain)});
+    }
   }
   return chains;
 }
 
 void apply_chains(Schedule& schedule, std::vector<Chain> chains) {
   std::vector<Step> steps;
-  auto chain = chains.begin();
+  auto next = chains.begin();
   for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
-    while (chain != chains.end() && chain->step < step) ++chain;
-    if (chain != chains.end() && chain->step == step) {
-      step += chain->layer.problem.links.size() - 1;
-      steps.emplace_back(std::move(chain->layer));
+    Chain* longest = nullptr;
+    for (; next != chains.end() && next->step <= step; ++next) {
+      if (next->step == step) longest = &*next;
+    }
+    if (longest != nullptr) {
+      step = longest->end() - 1;
+      steps.emplace_back(std::move(longest->layer));
     } else {
       steps.push_back(std::move(schedule.steps[step]));
     }
   }
   schedule.steps = std::move(steps);
+}
+
+bool hands_over_in_order(const Problem& link, const Problem& next, const Access& read, const Shape& shape) {
+  using Kind = Instruction::Kind;
+  const auto loads_handover = [&](const Instruction& instruction) {
+    return instruction.kind == Kind::Load && instruction.access.operand == read.operand;
+  };
+  return is_dense(read, shape) && is_dense(handover_of(link), link.epilogue.space) &&
+         std::ranges::count(link.epilogue.instructions, Kind::AnchorResult, &Instruction::kind) > 0 &&
+         std::ranges::none_of(next.epilogue.instructions, loads_handover) &&
+         std::ranges::count(next.inputs, read.operand, &Access::operand) <= 1;
 }
 
 }  // namespace kiln::fuse

@@ -10,18 +10,30 @@
 
 namespace kiln::fuse {
 
-/// Two neighbouring layers as one.
+/// Neighbouring layers as one.
 struct Chain {
   /// The position of the first among the steps.
   std::size_t step = 0;
   Layer layer;
+
+  /// The position after the last.
+  std::size_t end() const { return step + layer.problem.links.size(); }
 };
 
-/// Each product or pool with the next layer, if that is a norm of its result, or a product or pool and the
-/// result's only reader. Pairs may overlap. It looks no further than the first step that is not a layer.
-std::vector<Chain> find_chains(const Schedule& schedule);
+/// Each product or pool goes on with the next layer, if that is a norm of its result, or a product or pool
+/// and the result's only reader. Chains may overlap, and come in order of their first step and then their
+/// length. It looks no further than the first step that is not a layer.
+std::vector<Chain> find_chains(const Schedule& schedule, int most_links);
 
-/// Puts chains, given in order, in place of their links. One that overlaps the chain before it is left out.
+/// Puts chains, given in that order, in place of their links. Of those that begin together it takes the
+/// longest, unless that overlaps the one taken before.
 void apply_chains(Schedule& schedule, std::vector<Chain> chains);
+
+/// Where a link that is not the last stores its results.
+inline const Access& handover_of(const Problem& link) { return link.epilogue.stores.front().access; }
+
+/// Whether `read`, over `shape`, takes the results of one link in the order in which they are made, and the
+/// next link reads them in no other way.
+bool hands_over_in_order(const Problem& link, const Problem& next, const Access& read, const Shape& shape);
 
 }  // namespace kiln::fuse

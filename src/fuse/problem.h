@@ -65,8 +65,8 @@ struct Problem {
   ScalarProgram epilogue;
   /// float32 matrix operands may be rounded to TF32.
   bool allow_tf32 = false;
-  /// Two problems that run in order, each with the chain's operands. The one store of the first writes what
-  /// the second's anchor reads: an Internal operand or, if that anchor is a Norm, perhaps an Output.
+  /// Problems that run in order, each with the chain's operands. The one store of each but the last writes
+  /// what the next one's anchor reads: an Internal operand or, if that anchor is a Norm, perhaps an Output.
   std::vector<Problem> links;
 
   template <class T>

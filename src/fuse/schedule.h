@@ -23,8 +23,8 @@ struct Policy {
   /// A Conv with at most this many input channels takes x with any strides and any float type, which spares
   /// an image its own reformatting layer.
   int in_place_conv_channels = 0;
-  /// The target accepts the problems of fuse/chain.h.
-  bool takes_chains = false;
+  /// The target accepts the problems of fuse/chain.h with up to this many links.
+  int most_links = 1;
   /// The network's layers that `float32_storage` does not apply to.
   std::set<std::string> float32_layers;
 };

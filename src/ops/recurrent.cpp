@@ -44,18 +44,19 @@ Activation activation_named(std::string name, Parameters& alphas, Parameters& be
   invalid("'{}' is not an activation of a recurrent layer", name);
 }
 
-// What a cell sees in one step of one direction. Gates lie side by side on the last axis.
+// What a cell sees in one step. Each tensor has a first axis for the directions, and gates lie side by side
+// on the last axis.
 struct Step {
   const Call& call;
   std::span<const Activation> activations;
   Expr projected;  // [batch, gates * hidden], with its bias
   Expr weights;    // [hidden, gates * hidden]
-  Expr bias;       // [gates * hidden], or nothing
-  Expr peepholes;  // [3 * hidden], or nothing
+  Expr bias;       // [1, gates * hidden], or nothing
+  Expr peepholes;  // [1, 3 * hidden], or nothing
   Exprs state;     // [batch, hidden] each
 
   Expr gates(Expr x, int first, int count = 1) const {
-    const Dim& hidden = weights.dim(0);
+    const Dim& hidden = weights.dim(1);
     return x ? slice(x, x.rank() - 1, first * hidden, count * hidden) : x;
   }
 
@@ -109,46 +110,72 @@ struct Cell {
   Exprs (*step)(const Step&);
 };
 
+// Directions that share a loop, in which each step is one batched product.
+struct Directions {
+  int first = 0;
+  // For each, whether it runs backwards.
+  std::vector<bool> are_reversed;
+
+  int count() const { return static_cast<int>(are_reversed.size()); }
+  Expr own(Expr x, int axis = 0) const { return slice(x, axis, first, count()); }
+
+  // Stacks a tensor for each direction on axis 1, with time on axis 0 turned to or from the order of its
+  // steps.
+  Expr in_step_order(const std::function<Expr(int)>& make) const {
+    Exprs parts;
+    for (int i = 0; i < count(); ++i) parts.push_back(are_reversed[i] ? reverse(make(i), 0) : make(i));
+    return stack(parts, 1);
+  }
+};
+
 // `x` is [time, batch, features]. Gives the final state, then the output of each step.
-Exprs run_direction(const Call& call, const Cell& cell, std::span<const Activation> activations, Expr x,
-                    int direction, bool backwards) {
+Exprs run_directions(const Call& call, const Cell& cell, std::span<const Activation> activations, Expr x,
+                     const Directions& directions) {
   Emitter& emitter = call.emitter();
   const Dim hidden = call.input(2).dim(2);
   const Dim width = cell.gate_count * hidden;
-  const Expr product = matmul(x, transpose(pick(call.input(1), 0, direction), {1, 0}));
-  const Expr biases = call.optional_input(3);
-  const Expr projected = biases ? product + split(pick(biases, 0, direction), 0, {width, width})[0] : product;
+  const Expr projected = directions.in_step_order([&](int i) {
+    const Expr product = matmul(x, transpose(pick(call.input(1), 0, directions.first + i), {1, 0}));
+    const Expr biases = call.optional_input(3);
+    return biases ? product + split(pick(biases, 0, directions.first + i), 0, {width, width})[0] : product;
+  });
 
+  const Shape state_shape = {directions.count(), x.dim(1), hidden};
   Exprs state;
   for (int i = 0; i < cell.state_count; ++i) {
-    const Expr given = call.optional_input(5 + i);
-    state.push_back(given ? require_shape(pick(given, call.flag("layout") ? 1 : 0, direction),
-                                          {x.dim(1), hidden},
+    Expr given = call.optional_input(5 + i);
+    if (given && call.flag("layout"))
+      given = transpose(require_rank(given, 3, "an initial state"), {1, 0, 2});
+    state.push_back(given ? require_shape(directions.own(given), state_shape,
                                           "an initial state must match the batch and the weights")
-                          : emitter.filled(x.type(), {x.dim(1), hidden}, 0));
+                          : emitter.filled(x.type(), state_shape, 0));
   }
 
   // The weights go in whole, so that constants stay constants inside.
-  constexpr int kPassedInputs[] = {2, 3, 4, 7};
+  constexpr int kPassedInputs[] = {2, 3, 7};
   Exprs invariants = {projected};
   for (const int index : kPassedInputs) {
     if (call.optional_input(index)) invariants.push_back(call.input(index));
+  }
+  const Expr lengths = call.optional_input(4);
+  if (lengths) {
+    const Expr limits = reshape(cast(lengths, DataType::Int64), {1, x.dim(1), 1});
+    invariants.push_back(
+        directions.in_step_order([&](int) { return less(emitter.iota(x.dim(0), 0, 3), limits); }));
   }
   const auto body = [&](Expr index, const Exprs& current, const Exprs& inner) {
     Exprs inputs(8);
     auto next = inner.begin() + 1;
     for (const int input : kPassedInputs) {
-      if (call.optional_input(input)) inputs[input] = *next++;
+      if (call.optional_input(input)) inputs[input] = directions.own(*next++);
     }
-    const Expr time = backwards ? (x.dim(0) - 1) - index : index;
     Trip trip;
-    trip.state = cell.step({call, activations, take(inner[0], time, 0),
-                            transpose(pick(inputs[2], 0, direction), {1, 0}),
-                            inputs[3] ? slice(pick(inputs[3], 0, direction), 0, width, width) : Expr(),
-                            inputs[7] ? pick(inputs[7], 0, direction) : Expr(), current});
+    trip.state = cell.step({call, activations, take(inner[0], index, 0), transpose(inputs[2], {0, 2, 1}),
+                            inputs[3] ? unsqueeze(slice(inputs[3], 1, width, width), 1) : Expr(),
+                            inputs[7] ? unsqueeze(inputs[7], 1) : Expr(), current});
     trip.slices = {trip.state[0]};
-    if (const Expr lengths = inputs[4]) {
-      const Expr active = less(time, reshape(cast(lengths, DataType::Int64), {x.dim(1), 1}));
+    if (lengths) {
+      const Expr active = take(inner.back(), index, 0);
       trip.slices = {select(active, trip.state[0], 0)};
       for (std::size_t i = 0; i < current.size(); ++i)
         trip.state[i] = select(active, trip.state[i], current[i]);
@@ -156,7 +183,8 @@ Exprs run_direction(const Call& call, const Cell& cell, std::span<const Activati
     return trip;
   };
   Exprs results = emit_loop(emitter.from_dim(x.dim(0)), {}, state, invariants, body);
-  if (backwards) results.back() = reverse(results.back(), 0);
+  const Expr steps = results.back();
+  results.back() = directions.in_step_order([&](int i) { return pick(steps, 1, i); });
   return results;
 }
 
@@ -182,15 +210,30 @@ Items recurrent(const Call& call, const Cell& cell) {
   std::vector<Activation> activations;
   for (const std::string& name : names) activations.push_back(activation_named(name, alphas, betas));
 
+  std::vector<Directions> loops = {{0, {direction == "reverse"}}};
+  if (directions == 2) {
+    const auto forward = std::span(names).first(per_direction);
+    const bool are_alike =
+        std::ranges::equal(forward, std::span(names).subspan(per_direction, per_direction)) &&
+        !call.has("activation_alpha") && !call.has("activation_beta");
+    if (are_alike) {
+      loops.front().are_reversed.push_back(true);
+    } else {
+      loops.push_back({1, {true}});
+    }
+  }
   std::vector<Exprs> by_result(cell.state_count + 1);
-  for (int i = 0; i < directions; ++i) {
-    const auto own = std::span(activations).subspan(i * per_direction, per_direction);
-    const Exprs results = run_direction(call, cell, own, x, i, i == 1 || direction == "reverse");
+  for (const Directions& loop : loops) {
+    const auto own = std::span(activations).subspan(loop.first * per_direction, per_direction);
+    const Exprs results = run_directions(call, cell, own, x, loop);
     for (std::size_t k = 0; k < results.size(); ++k) by_result[k].push_back(results[k]);
   }
-  const Expr y = stack(by_result.back(), 1);
+  const Expr y = concat(by_result.back(), 1);
   Items outputs = {batch_first ? transpose(y, {2, 0, 1, 3}) : y};
-  for (int i = 0; i < cell.state_count; ++i) outputs.emplace_back(stack(by_result[i], batch_first ? 1 : 0));
+  for (int i = 0; i < cell.state_count; ++i) {
+    const Expr state = concat(by_result[i], 0);
+    outputs.emplace_back(batch_first ? transpose(state, {1, 0, 2}) : state);
+  }
   return outputs;
 }
 

@@ -21,6 +21,8 @@ struct Arguments {
   std::span<void* const> operands;
   /// Aligned to 256 bytes. Unless the launch keeps it blank, it holds anything on entry and is not kept.
   void* scratch = nullptr;
+  /// The bytes there, if they are more than the launch needs.
+  std::size_t scratch_room = 0;
 };
 
 /// A kernel at concrete sizes. It belongs to one context, and must not outlive its kernel.

@@ -54,6 +54,7 @@ class Judge {
     const std::vector<double> times = time_all(task, tactics);
 
     Decision decision = {backend_.plain_tactic(*task.problem)};
+    if (least < kNever) contest.seconds = least;
     for (std::size_t i = 0; i < contest.tactics.size(); ++i) {
       if (times[i] >= least) continue;
       contest.seconds = least = times[i];

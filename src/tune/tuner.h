@@ -22,7 +22,8 @@ struct Task {
   std::span<const Tensor> constants;
   /// False where the sizes might not be legal for the problem, which then must not run.
   bool can_run = true;
-  /// For a chain, the positions of its links among the tasks. It gets the plain tactic if they are faster.
+  /// For a chain, the positions among the tasks of the links or shorter chains that make it up. It gets the
+  /// plain tactic if they are faster.
   std::vector<std::size_t> links;
 };
 

@@ -10,6 +10,7 @@
 #include "cpu/backend.h"
 #include "cpu/machine.h"
 #include "cpu/tactics/catalogue.h"
+#include "fuse/chain.h"
 #include "fuse/interpreter.h"
 #include "ir/text.h"
 #include "support/element.h"
@@ -44,6 +45,8 @@ std::vector<tune::Tactic> tactics_for(const tune::Backend& backend, const fuse::
   for (const Family* family : families()) wanted.push_back({std::string(family->name)});
   for (const int flag : {0, 1}) {
     wanted.push_back({"gemm", {{"rows", 7 + 40 * flag}, {"depth", 16 + 32 * flag}, {"by_columns", flag}}});
+    wanted.push_back({"depth_first", {{"pixels", 1}, {"by_columns", flag}}});
+    wanted.push_back({"depth_first", {{"pixels", 25}, {"by_columns", flag}}});
     wanted.push_back({"winograd", {{"large", flag}, {"tiles", 5}, {"by_columns", 0}}});
     wanted.push_back({"winograd", {{"large", flag}, {"tiles", 64}, {"by_columns", 1}}});
   }
@@ -107,7 +110,7 @@ void run_tactic(tune::Backend& backend, const fuse::Problem& problem, const tune
   launch->run({addresses, scratch.mutable_data()}, {});
 }
 
-std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tensor> inputs) {
+std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tensor> inputs, int most_links) {
   std::set<std::string> plain_names;
   const auto check_layer = [&](const fuse::Problem& problem, std::span<Tensor> operands,
                                const Bindings& sizes) {
@@ -115,6 +118,7 @@ std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tenso
     for (const Tensor& operand : operands) before.push_back(fenced(operand));
     fuse::evaluate(problem, operands, sizes);
     plain_names.insert(backends().front()->plain_tactic(problem).name);
+    if (!problem.links.empty()) plain_names.insert(open_backend(1)->shortlist(problem, sizes).front().name);
 
     fuse::Problem frozen = problem;
     for (fuse::Operand& operand : frozen.operands) {
@@ -128,7 +132,9 @@ std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tenso
     }
   };
   // Without widening, 16-bit floats reach the kernels too.
-  fuse::testing::interpret(fuse::schedule(graph, {.in_place_conv_channels = 4}), inputs, check_layer);
+  fuse::Schedule schedule = fuse::schedule(graph, {.in_place_conv_channels = 4});
+  fuse::apply_chains(schedule, fuse::find_chains(schedule, most_links));
+  fuse::testing::interpret(schedule, inputs, check_layer);
   return plain_names;
 }
 

@@ -20,8 +20,10 @@ void run_tactic(tune::Backend& backend, const fuse::Problem& problem, const tune
                 std::span<Tensor> operands, const Bindings& sizes);
 
 /// Expects each layer of the graph to agree with the reference under every tactic that accepts it, on every
-/// back end, with its inputs both as constants and not. Gives the names of the layers' plain tactics.
-std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tensor> inputs);
+/// back end, with its inputs both as constants and not. Gives the names of the layers' plain tactics, and of
+/// the chains' likeliest ones.
+std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tensor> inputs,
+                                   int most_links = 1);
 
 /// The one problem of a graph in the text form.
 fuse::Problem problem_of(const std::string& text);

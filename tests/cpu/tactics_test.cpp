@@ -27,10 +27,10 @@ ir::Graph graph_of(std::string text) {
 }
 
 /// Checks a graph on random inputs, with the symbol `n` as 3, and that a layer of it has that plain tactic.
-void check(const std::string& family, const std::string& text) {
+void check(const std::string& family, const std::string& text, int most_links = 1) {
   SCOPED_TRACE(text);
   const ir::Graph graph = graph_of(text);
-  const auto names = check_layers(graph, kiln::test::random_inputs(graph, {{"n", 3}}));
+  const auto names = check_layers(graph, kiln::test::random_inputs(graph, {{"n", 3}}), most_links);
   EXPECT_TRUE(names.contains(family)) << "its tactics are " << join(names, ", ");
 }
 
@@ -222,6 +222,8 @@ TEST(Tactics, DepthwiseAlongLines) {
     }
   }
   check("depthwise", Windowed{{1, 2, 32}, {3}, {1}, {1}, {12}, {30}}.conv(32, 32) + kAsIs);
+  for (const std::int64_t pad : {0, 2, 3, 4})
+    check("depthwise", Windowed{{1, 20, 17}, {5}, {1}, {1}, {pad}, {20}}.conv(17, 17) + kAsIs);
 }
 
 TEST(Tactics, ConvInSmallGroups) {
@@ -282,9 +284,84 @@ TEST(Tactics, Attention) {
       check("attention", attention({1, 55, 2, 8}, {1, 75, 2, 8}, attributes, "float32[1,1,55,75]") + kAsIs);
     }
   }
+  check("attention", attention({1, 9, 2, 8}, {1, 0, 2, 8}, "") + kAsIs);
+  // Several blocks of keys, and queries that go one by one.
+  for (const std::int64_t queries : {2, 70}) {
+    const std::string bias = kiln::format("float32[1,1,{},777]", queries);
+    check("attention", attention({1, queries, 2, 9}, {1, 777, 1, 75}, "", "float32[1,2,1,777]") + kAsIs);
+    for (const int offset : {-1, 380, 707}) {
+      const auto attributes = kiln::format("causal=true causal_offset={}", offset);
+      check("attention", attention({1, queries, 1, 9}, {1, 777, 1, 5}, attributes, bias) + kAsIs);
+    }
+  }
   for (const char* attributes : {"", "zero_masked_rows=true"}) {
+    // Query 0 sees no key, query 1 only the last, and query 2 meets a NaN.
+    std::vector<std::pair<int, double>> biases(1799);
+    for (int i = 0; i < std::ssize(biases); ++i) biases[i] = {i, -kInfinity};
+    biases.emplace_back(1805, kNan);
+    check_with(attention({1, 9, 1, 8}, {1, 900, 1, 8}, attributes, "float32[1,1,9,900]") + kAsIs, biases);
     check_with(attention({1, 3, 1, 8}, {1, 2, 1, 8}, attributes, "float32[1,1,3,2]") + kAsIs,
                {{0, -kInfinity}, {1, -kInfinity}, {2, -kInfinity}, {4, kNan}, {5, -kInfinity}});
+  }
+}
+
+/// `%name` from `%from`, with a bias and one of three activations.
+std::string link(const std::string& name, const std::string& from, const Windowed& window,
+                 std::int64_t outputs, std::int64_t groups, int activation) {
+  const Extents weights = {outputs, window.size[0], window.size[1], window.x.back() / groups};
+  const std::array<std::string, 3> endings = {
+      "%{0}l = constant float32[] {{-0.5}}; %{0} = max(%{0}s, %{0}l);",
+      "%{0}g = sigmoid(%{0}s); %{0} = mul(%{0}s, %{0}g);", "%{0} = neg(%{0}s);"};
+  return kiln::format("input %{0}w: float32{1}; %{0}c = conv(%{2}, %{0}w) {3} groups={4};", name, weights,
+                      from, window.attributes(), groups) +
+         kiln::format("input %{0}b: float32[1,1,1,{1}]; %{0}s = add(%{0}c, %{0}b);", name, outputs) +
+         fmt::format(fmt::runtime(endings.at(activation % endings.size())), name);
+}
+
+Windowed square(const Extents& x, std::int64_t size, std::int64_t stride, std::int64_t pad) {
+  const auto output = [&](int axis) { return (x[axis] + 2 * pad - size) / stride + 1; };
+  return {x, {size, size}, {stride, stride}, {1, 1}, {pad, pad}, {output(1), output(2)}};
+}
+
+TEST(Tactics, DepthFirst) {
+  struct Case {
+    Extents x;
+    std::int64_t feeder_size, channels, size, stride, pad;
+    const char* tactic = "depth_first";
+  };
+  int activation = 0;
+  for (const auto& [x, feeder_size, channels, size, stride, pad, tactic] :
+       std::vector<Case>{{{2, 13, 9, 5}, 1, 77, 3, 1, 1},
+                         {{1, 40, 17, 3}, 3, 28, 3, 2, 1},
+                         {{3, 7, 15, 17}, 1, 17, 5, 2, 2},
+                         {{1, 9, 14, 6}, 2, 140, 7, 1, 0},
+                         {{2, 2, 7, 6}, 1, 33, 5, 1, 2},
+                         {{1, 9, 4, 6}, 1, 33, 3, 1, 1, "links"},
+                         {{1, 9, 9, 6}, 1, 33, 3, 1, 3, "links"}}) {
+    const Windowed feeder = square(x, feeder_size, 1, feeder_size / 2);
+    const Windowed filter = square({x[0], feeder.output[0], feeder.output[1], channels}, size, stride, pad);
+    const Windowed reader = square({x[0], filter.output[0], filter.output[1], channels}, 1, 1, 0);
+    const std::string fed =
+        kiln::format("input %x: float32{};", x) + link("f", "x", feeder, channels, 1, ++activation);
+    const std::string given = kiln::format("input %f: float32{};", filter.x);
+    const std::string read = link("d", "f", filter, channels, channels, activation / 2) +
+                             link("y", "d", reader, 31, 1, activation / 3);
+    check(tactic, fed + read, 3);
+    check(tactic, given + read, 3);
+    check(tactic, fed + link("y", "f", filter, channels, channels, activation), 3);
+  }
+}
+
+TEST(Tactics, DepthFirstBetweenMatMulsAndIntoAnyEpilogue) {
+  const std::string filtered = "input %x: float32[2,9,7,10]; input %m: float32[10,19]; %f = matmul(%x, %m);" +
+                               link("r", "f", kSame3x3, 19, 19, 0);
+  check("depth_first", filtered + "input %v: float32[19,5]; %y = matmul(%r, %v)", 3);
+  for (const std::string& epilogue : epilogues({2, 9, 7, 19})) {
+    check("depth_first", filtered + epilogue, 3);
+    check("depth_first",
+          kiln::format("input %x: float32{};", kSame3x3.x) + link("d", "x", kSame3x3, 19, 19, 0) +
+              link("r", "d", square(kSame3x3.x, 1, 1, 0), 19, 1, 0) + epilogue,
+          3);
   }
 }
 
@@ -292,6 +369,7 @@ TEST(Tactics, Epilogues) {
   const std::string norm = "input %x: float32[9,7,37]; %r = norm(%x) epsilon=1e-05 axes=";
   for (const auto& [family, anchor, shape] : std::vector<std::tuple<std::string, std::string, Extents>>{
            {"gemm", matmul({2, 25, 40}, {40, 83}), {2, 25, 83}},
+           {"gemm", matmul({1, 3, 400}, {400, 1501}), {1, 3, 1501}},
            {"gemm", kSame3x3.conv(35), {2, 9, 7, 35}},
            {"depthwise", kSame3x3.conv(19, 19), {2, 9, 7, 19}},
            {"conv_transpose", kSame3x3.conv(21, 1, "conv_transpose"), {2, 9, 7, 21}},

@@ -47,7 +47,7 @@ Case normalised(std::string_view type, std::string_view rows, int depth, int col
             {5})",
                             type, rows, depth, columns, attributes, outputs),
       .sizes = {{"m", 167}},
-      .policy = {.allow_tf32 = true, .takes_chains = true}};
+      .policy = {.allow_tf32 = true, .most_links = 2}};
 }
 
 Case matmul(std::string_view a, std::string_view b) {
@@ -196,7 +196,7 @@ std::vector<Case> normalised_product_cases() {
   Case of_channels = conv("float16", "[n,9,h,32]", "[64,3,3,32]",
                           "size=[3,3] stride=[1,1] dilation=[1,1] pad_before=[1,1] output=[9,h]");
   of_channels.graph += "\n%z = norm(%y) axes=[3] epsilon=1e-5\noutput %z";
-  of_channels.policy.takes_chains = true;
+  of_channels.policy.most_links = 2;
   return {
       normalised("float16", "m", 200, 768, "", "output %y"),
       normalised("float16", "128", 64, 384, "", kBoth),

@@ -22,7 +22,7 @@ constexpr std::string_view kThreeProducts = R"(
 
 std::vector<std::size_t> chained_steps(std::string_view text) {
   std::vector<std::size_t> steps;
-  for (const Chain& chain : find_chains(schedule(graph_of(text), {}))) steps.push_back(chain.step);
+  for (const Chain& chain : find_chains(schedule(graph_of(text), {}), 2)) steps.push_back(chain.step);
   return steps;
 }
 
@@ -42,7 +42,7 @@ TEST(Chains, WithANormKeepAHandoverThatOthersRead) {
     %y = norm(%p) axes=[1] epsilon=1e-5
     output %y)";
   const auto role_of_handover = [](const std::string& graph) {
-    const Problem chain = find_chains(schedule(graph_of(graph), {})).at(0).layer.problem;
+    const Problem chain = find_chains(schedule(graph_of(graph), {}), 2).at(0).layer.problem;
     return chain.operands[chain.links.back().prologue.instructions.back().access.operand].role;
   };
   EXPECT_EQ(role_of_handover(text), Operand::Role::Internal);
@@ -52,15 +52,30 @@ TEST(Chains, WithANormKeepAHandoverThatOthersRead) {
 TEST(Chains, ThatOverlapGiveWayToTheFirst) {
   Schedule steps = schedule(graph_of(kThreeProducts), {});
   const Problem last = problem_at(steps, 2);
-  apply_chains(steps, find_chains(steps));
+  apply_chains(steps, find_chains(steps, 2));
   ASSERT_EQ(steps.steps.size(), 2);
   EXPECT_EQ(problem_at(steps, 0).links.size(), 2);
   EXPECT_EQ(to_string(problem_at(steps, 1)), to_string(last));
 }
 
+TEST(Chains, ThatBeginTogetherGiveWayToTheLongest) {
+  Schedule steps = schedule(graph_of(kThreeProducts), {});
+  EXPECT_TRUE(find_chains(steps, 1).empty());
+  EXPECT_EQ(find_chains(steps, 3).size(), 3);
+  apply_chains(steps, find_chains(steps, 3));
+  ASSERT_EQ(steps.steps.size(), 1);
+  const Problem& chain = problem_at(steps, 0);
+  ASSERT_EQ(chain.links.size(), 3);
+  for (const int link : {0, 1}) {
+    const int handover = handover_of(chain.links[link]).operand;
+    EXPECT_EQ(chain.operands[handover].role, Operand::Role::Internal);
+    EXPECT_EQ(chain.links[link + 1].inputs.front().operand, handover);
+  }
+}
+
 TEST(Chains, ShareOneTableOfOperands) {
   const Schedule steps = schedule(graph_of(kThreeProducts), {});
-  const Layer chain = find_chains(steps).back().layer;
+  const Layer chain = find_chains(steps, 2).back().layer;
   const Problem& second = chain.problem.links.back();
   const int handover = second.inputs.front().operand;
   EXPECT_EQ(chain.problem.operands[handover].role, Operand::Role::Internal);
@@ -69,7 +84,7 @@ TEST(Chains, ShareOneTableOfOperands) {
 }
 
 TEST(Chains, DifferInTheirTextIfALinkDoes) {
-  const Problem chain = find_chains(schedule(graph_of(kThreeProducts), {})).front().layer.problem;
+  const Problem chain = find_chains(schedule(graph_of(kThreeProducts), {}), 2).front().layer.problem;
   Problem other = chain;
   other.links.front().epilogue.instructions.back().fn = ir::ScalarFn::Sigmoid;
   EXPECT_NE(to_string(chain), to_string(other));

@@ -56,7 +56,8 @@ class Interpreter {
   void perform(const Layer& layer) {
     for (std::size_t index = 0; index < layer.buffers.size(); ++index) {
       std::optional<Tensor>& memory = memory_[layer.buffers[index]];
-      if (memory || layer.problem.operands[index].role != Operand::Role::Output) continue;
+      const Operand::Role role = layer.problem.operands[index].role;
+      if (memory || (role != Operand::Role::Output && role != Operand::Role::Internal)) continue;
       const ir::TensorType& type = schedule_.buffers[layer.buffers[index]].type;
       memory.emplace(type.element, kiln::evaluate(type.shape, sizes_));
       std::memset(memory->mutable_data(), type.element == DataType::Bool ? 1 : 0xff, memory->byte_size());

@@ -12,43 +12,49 @@ namespace {
 /// one before, which costs less than code for every remainder.
 HWY_INLINE Index pulled_back(Index first, Index size, Index count) { return smaller(first, count - size); }
 
+/// Adds one line of the window. `at` is where the first pixel's taps begin in `input`, and the columns from
+/// there between `first_inside` and `end_inside` lie in the line.
 template <int Size, int Stride, int Pixels>
-HWY_NOINLINE void depthwise_tile(const DepthwiseLine& line, Index pixel) {
+HWY_INLINE void add_line(RegisterTile<Pixels, 1>& sums, const float* input, Index at, Index pixel_stride,
+                         Index first_inside, Index end_inside, const Vector (&weights)[Size]) {
   constexpr int kSpan = (Pixels - 1) * Stride + Size;
-  const Index start = line.start + pixel * Stride;
-  const auto columns_before = [&](Index column) {
-    return column <= start ? 0U : (1U << smaller(column - start, kSpan)) - 1;
-  };
-  const unsigned inside = columns_before(line.input_width) & ~columns_before(0);
-  const Index pixel_stride = line.pixel_stride;
-  const Index weight_stride = line.weights.stride;
-
-  for (Index next = 0; next < line.channels; next += kLanes) {
-    const Index channel = pulled_back(next, kLanes, line.channels);
-    RegisterTile<Pixels, 1> sums;
-    sums.fill(zero());
-    for (const Tap* tap = line.lines; tap != line.lines + line.line_count; ++tap) {
-      const float* const first_weight = line.weights.data + tap->index * Size * weight_stride + channel;
-      Vector weights[Size];
-      KILN_UNROLL for (int t = 0; t < Size; ++t) weights[t] = load(first_weight + t * weight_stride);
-      Index at = (tap->pixel * line.input_width + start) * pixel_stride + channel;
-      KILN_UNROLL for (int column = 0; column < kSpan; ++column, at += pixel_stride) {
-        if (HWY_UNLIKELY((inside >> column & 1) == 0)) continue;
-        const Vector x = load(line.input + at);
-        KILN_UNROLL for (int p = 0; p < Pixels; ++p) {
-          const int t = column - p * Stride;
-          if (t >= 0 && t < Size) sums.at[p][0] = hn::MulAdd(x, weights[t], sums.at[p][0]);
-        }
+  // Columns that are a window apart add to different sums, so in this order no addition waits for another.
+  KILN_UNROLL for (int phase = 0; phase < Size; ++phase) {
+    KILN_UNROLL for (int column = phase; column < kSpan; column += Size) {
+      if (column < Size / 2 && column < first_inside) continue;
+      if (column >= kSpan - Size / 2 && column >= end_inside) continue;
+      const Vector x = load(input + (at + column * pixel_stride));
+      KILN_UNROLL for (int p = 0; p < Pixels; ++p) {
+        const int t = column - p * Stride;
+        if (t >= 0 && t < Size) sums.at[p][0] = hn::MulAdd(x, weights[t], sums.at[p][0]);
       }
     }
-    sums.finish(line.to, pixel, channel, Whole{});
   }
 }
 
 template <int Size, int Stride, int Pixels>
-HWY_INLINE void depthwise_tiles(const DepthwiseLine& line) {
-  for (Index next = 0; next < line.pixels; next += Pixels) {
-    depthwise_tile<Size, Stride, Pixels>(line, pulled_back(next, Pixels, line.pixels));
+HWY_NOINLINE void depthwise_tiles(const DepthwiseLine& given) {
+  // A copy, which no store can change.
+  const DepthwiseLine line = given;
+  const Index line_stride = line.input_width * line.pixel_stride;
+  for (Index next_pixel = 0; next_pixel < line.pixels; next_pixel += Pixels) {
+    const Index pixel = pulled_back(next_pixel, Pixels, line.pixels);
+    const Index start = line.start + pixel * Stride;
+    for (Index next_channel = 0; next_channel < line.channels; next_channel += kLanes) {
+      const Index channel = pulled_back(next_channel, kLanes, line.channels);
+      RegisterTile<Pixels, 1> sums;
+      sums.fill(zero());
+      for (const Tap* tap = line.lines; tap != line.lines + line.line_count; ++tap) {
+        const float* const first_weight =
+            line.weights.data + tap->index * Size * line.weights.stride + channel;
+        Vector weights[Size];
+        KILN_UNROLL for (int t = 0; t < Size; ++t) weights[t] = load(first_weight + t * line.weights.stride);
+        add_line<Size, Stride>(sums, line.input,
+                               tap->pixel * line_stride + start * line.pixel_stride + channel,
+                               line.pixel_stride, -start, line.input_width - start, weights);
+      }
+      sums.finish(line.to, pixel, channel, Whole{});
+    }
   }
 }
 

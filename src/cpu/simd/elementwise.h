@@ -1,32 +1,19 @@
 #pragma once
 
-// The interpreter's float32 instructions, and strided copies.
+// The interpreter's float32 instructions.
 
+#include "cpu/simd/copy.h"
 #include "cpu/simd/math.h"
 
 namespace kiln::cpu::simd {
 namespace {
 
-/// One row of an argument.
-class Row {
- public:
-  HWY_INLINE Row(const Block& block, Index row)
-      : data_(static_cast<const float*>(block.data) + row * block.row_stride),
-        repeats_(block.column_stride == 0) {}
-
-  template <class Lanes>
-  HWY_INLINE Vector at(Index column, Lanes lanes) const {
-    return repeats_ ? splat(*data_) : lanes.load(data_ + column);
-  }
-
- private:
-  const float* data_;
-  bool repeats_;
-};
-
-template <class T>
-HWY_INLINE T* row_of(const Block& block, Index row) {
-  return static_cast<T*>(block.data) + row * block.row_stride;
+/// These two give the vectors of a row, for loops that should not ask each time whether it repeats.
+HWY_INLINE auto dense(const float* row) {
+  return [row](Index column, auto lanes) KILN_INLINE_LAMBDA { return lanes.load(row + column); };
+}
+HWY_INLINE auto repeated(const float* element) {
+  return [value = splat(*element)](Index, auto) KILN_INLINE_LAMBDA { return value; };
 }
 
 template <ir::ScalarFn Fn>
@@ -60,14 +47,31 @@ HWY_INLINE auto apply(Vector a, Vector b) {
 
 template <ir::ScalarFn Fn, int Arity>
 void arithmetic(const Block* arguments, const Block& result, Index rows, Index columns) {
+  const Block first = arguments[0];
+  const Block second = arguments[Arity - 1];
+  const Block to = result;
+  const auto runs_on = [&](const Block& block) { return block.row_stride == columns * block.column_stride; };
+  if (runs_on(first) && runs_on(second) && runs_on(to)) {
+    columns *= rows;
+    rows = 1;
+  }
   for (Index r = 0; r < rows; ++r) {
-    const Row a(arguments[0], r);
-    const Row b(arguments[Arity - 1], r);
-    float* const to = row_of<float>(result, r);
-    for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-      const Vector first = a.at(c, lanes);
-      lanes.store(apply<Fn>(first, Arity == 1 ? first : b.at(c, lanes)), to + c);
-    });
+    const float* const a = row_of<float>(first, r);
+    const float* const b = row_of<float>(second, r);
+    float* const row = row_of<float>(to, r);
+    const auto fill = [&](auto from_a, auto from_b) KILN_INLINE_LAMBDA {
+      for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
+        lanes.store(apply<Fn>(from_a(c, lanes), from_b(c, lanes)), row + c);
+      });
+    };
+    // A result has one column if all its arguments repeat.
+    if (Arity == 1 || first.column_stride == second.column_stride) {
+      fill(dense(a), dense(b));
+    } else if (first.column_stride == 0) {
+      fill(repeated(a), dense(b));
+    } else {
+      fill(dense(a), repeated(b));
+    }
   }
 }
 
@@ -89,19 +93,18 @@ void compare(const Block* arguments, const Block& result, Index rows, Index colu
 }
 
 void select(const Block* arguments, const Block& result, Index rows, Index columns) {
-  const bool condition_repeats = arguments[0].column_stride == 0;
   for (Index r = 0; r < rows; ++r) {
     const auto* const condition = row_of<std::uint8_t>(arguments[0], r);
+    if (arguments[0].column_stride == 0) {
+      copy_rows(corner_of(arguments[*condition != 0 ? 1 : 2], r, 0), corner_of(result, r, 0), 1, columns);
+      continue;
+    }
     const Row a(arguments[1], r);
     const Row b(arguments[2], r);
     float* const to = row_of<float>(result, r);
     for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
       std::uint8_t bools[kLanes] = {};
-      if (condition_repeats) {
-        __builtin_memset(bools, *condition, kLanes);
-      } else {
-        __builtin_memcpy(bools, condition + c, static_cast<std::size_t>(lanes.count));
-      }
+      __builtin_memcpy(bools, condition + c, static_cast<std::size_t>(lanes.count));
       const auto holds = hn::Gt(hn::PromoteTo(kIntegers, hn::LoadU(kBools, bools)), hn::Zero(kIntegers));
       lanes.store(hn::IfThenElse(hn::RebindMask(kFloats, holds), a.at(c, lanes), b.at(c, lanes)), to + c);
     });
@@ -148,74 +151,6 @@ void finish(const float* x, Index stride, Index rows, Index columns, const Desti
     for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
       finish_vector(lanes.load(x + r * stride + c), to, r, c, lanes);
     });
-  }
-}
-
-HWY_INLINE Block corner_of(const Block& block, Index row, Index column) {
-  return {row_of<float>(block, row) + column * block.column_stride, block.row_stride, block.column_stride};
-}
-
-HWY_INLINE Block transposed(const Block& block) {
-  return {block.data, block.column_stride, block.row_stride};
-}
-
-void copy_elements(const Block from, const Block to, Index rows, Index columns) {
-  for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < columns; ++c) {
-      __builtin_memcpy(corner_of(to, r, c).data, corner_of(from, r, c).data, sizeof(float));
-    }
-  }
-}
-
-void copy_rows(const Block from, const Block to, Index rows, Index columns) {
-  for (Index r = 0; r < rows; ++r) {
-    const Row row(from, r);
-    for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-      lanes.store(row.at(c, lanes), row_of<float>(to, r) + c);
-    });
-  }
-}
-
-HWY_INLINE void transpose_4x4(const float* from, Index from_stride, float* to, Index to_stride) {
-  constexpr hn::FixedTag<float, 4> kFour;
-  const auto line = [&](int i) KILN_INLINE_LAMBDA { return hn::LoadU(kFour, from + i * from_stride); };
-  const auto low02 = hn::InterleaveLower(kFour, line(0), line(2));
-  const auto low13 = hn::InterleaveLower(kFour, line(1), line(3));
-  const auto high02 = hn::InterleaveUpper(kFour, line(0), line(2));
-  const auto high13 = hn::InterleaveUpper(kFour, line(1), line(3));
-  hn::StoreU(hn::InterleaveLower(kFour, low02, low13), kFour, to);
-  hn::StoreU(hn::InterleaveUpper(kFour, low02, low13), kFour, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(kFour, high02, high13), kFour, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(kFour, high02, high13), kFour, to + 3 * to_stride);
-}
-
-/// From dense columns to dense rows, in bands that use each cache line whole.
-void copy_transposing(const Block from, const Block to, Index rows, Index columns) {
-  constexpr Index kBand = kCacheLine / sizeof(float);
-  const Index even_rows = rows / 4 * 4;
-  const Index even_columns = columns / 4 * 4;
-  for (Index band = 0; band < even_rows; band += kBand) {
-    for (Index c = 0; c < even_columns; c += 4) {
-      for (Index r = band; r < smaller(band + kBand, even_rows); r += 4) {
-        transpose_4x4(static_cast<const float*>(from.data) + c * from.column_stride + r, from.column_stride,
-                      row_of<float>(to, r) + c, to.row_stride);
-      }
-    }
-  }
-  copy_elements(corner_of(from, even_rows, 0), corner_of(to, even_rows, 0), rows - even_rows, even_columns);
-  copy_elements(transposed(corner_of(from, 0, even_columns)), transposed(corner_of(to, 0, even_columns)),
-                columns - even_columns, rows);
-}
-
-void copy(const Block& from, const Block& to, Index rows, Index columns) {
-  if (to.column_stride != 1 && to.row_stride == 1 && rows >= 4) {
-    copy(transposed(from), transposed(to), columns, rows);
-  } else if (to.column_stride == 1 && (from.column_stride == 0 || from.column_stride == 1)) {
-    copy_rows(from, to, rows, columns);
-  } else if (to.column_stride == 1 && from.row_stride == 1) {
-    copy_transposing(from, to, rows, columns);
-  } else {
-    copy_elements(from, to, rows, columns);
   }
 }
 

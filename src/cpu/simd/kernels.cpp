@@ -2,6 +2,7 @@
 
 #include "cpu/simd/kernels.h"
 
+#include "cpu/simd/attention.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/gemm.h"
@@ -21,6 +22,9 @@ constinit const Kernels KILN_SIMD_TABLE = {
     .channel_conv = channel_conv,
     .depthwise_line = depthwise_line,
     .attention_row = attention_row,
+    .softmax_step = softmax_step,
+    .dot_rows = dot_rows,
+    .mix_rows = mix_rows,
     .winograd2 = {winograd_input<2>, winograd_output<2>},
     .winograd4 = {winograd_input<4>, winograd_output<4>},
     .max_pool = max_pool,

@@ -88,11 +88,13 @@ struct WindowRun {
 struct ChannelWeights {
   const float* data = nullptr;
   Index stride = 0;
-  /// A divisor of the number of lanes.
+  /// A divisor of the number of lanes. In row s of a tap, channel c has the weight that takes it to output c
+  /// ^ s.
   Index group_size = 1;
 };
 
-/// A stretch of one output line of a depthwise convolution that is not dilated along the line.
+/// A stretch of one output line of a depthwise convolution that is not dilated along the line. At most half
+/// of a window, rounded down, lies beyond either end of the input line.
 struct DepthwiseLine {
   static constexpr Index kMinPixels = 7;
 
@@ -124,6 +126,27 @@ struct AttentionRow {
   bool zero_if_masked = false;
 };
 
+/// One block of keys in a running softmax. Matrices have a row for each key or channel, and a lane for each
+/// query.
+struct SoftmaxStep {
+  /// They become weights, which are relative to `largest`.
+  float* scores = nullptr;
+  Index keys = 0;
+  /// Whole vectors, at most `Kernels::max_panel_vectors`.
+  Index width = 0;
+  float scale = 1;
+  /// Its column stride is 0 or 1.
+  Block bias = {};
+  /// Query q sees the keys before `visible + q`.
+  Index visible = 0;
+  /// One row each: the largest score so far, and the total weight.
+  float* largest = nullptr;
+  float* total = nullptr;
+  /// Values that were weighted in earlier steps, and are made relative to the new `largest`.
+  float* mixed = nullptr;
+  Index mixed_rows = 0;
+};
+
 /// Interpolation points of F(4, 3). These lose fewer bits to cancellation than the usual 1 and 2.
 inline constexpr float kWinogradNear = 0.625F;
 inline constexpr float kWinogradFar = 1.5F;
@@ -138,7 +161,8 @@ struct WinogradTransforms {
                  Index line, const Destination& to);
 };
 
-/// One element-wise function. Arguments have a column stride of 0 or 1, and the result of 1.
+/// One element-wise function. Arguments have a column stride of 0 or 1, and the result of 1 unless it has one
+/// column, as it has if all arguments repeat.
 using BlockFunction = void (*)(const Block* arguments, const Block& result, Index rows, Index columns);
 
 enum class Fold : std::uint8_t { Sum, Max, Min };
@@ -150,12 +174,16 @@ struct Kernels {
   /// The rows in a register tile of that many vectors.
   int (*tile_rows)(int vectors);
 
-  /// These four treat subnormal numbers as zero, which would otherwise slow them many times over.
+  /// These treat subnormal numbers as zero, which would otherwise slow them many times over.
   void (*gemm)(const Gemm& gemm);
   void (*channel_conv)(const WindowRun& run, const ChannelWeights& weights);
   /// The kernel for that size and stride along the line, or null.
   DepthwiseLineFunction (*depthwise_line)(Index size, Index stride);
   void (*attention_row)(const AttentionRow& row);
+  void (*softmax_step)(const SoftmaxStep& step);
+  /// A matrix with dense rows times a vector, and a vector times such a matrix.
+  void (*dot_rows)(const Block& matrix, Index rows, Index columns, const float* x, float* result);
+  void (*mix_rows)(const Block& matrix, Index rows, Index columns, const float* x, float* result);
 
   WinogradTransforms winograd2;
   WinogradTransforms winograd4;

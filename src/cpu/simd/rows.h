@@ -120,36 +120,5 @@ void softmax(const float* x, Index rows, Index columns, bool log, float* work, c
   }
 }
 
-void attention_row(const AttentionRow& row) {
-  [[maybe_unused]] const SubnormalsAsZero mode;
-  float* const scores = row.scores;
-  const float* const bias = row.bias;
-  const Vector scale = splat(row.scale);
-  // This maximum may miss a NaN, which then comes through the exponentials.
-  Vector largest_lanes = splat(-kInfinity);
-  for_each_vector(row.visible, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-    const Vector score =
-        hn::MulAdd(lanes.load(scores + c), scale, bias != nullptr ? lanes.load(bias + c) : zero());
-    lanes.store(score, scores + c);
-    largest_lanes = hn::Max(lanes.padded(score, largest_lanes), largest_lanes);
-  });
-  float largest = hn::GetLane(hn::MaxOfLanes(kFloats, largest_lanes));
-  if (largest == -kInfinity) largest = extreme_of<Fold::Max>(scores, row.visible);
-  Index done = 0;
-  float filler = 0;
-  if (largest != -kInfinity) {
-    const Vector factor = splat(1 / exponentiate(scores, row.visible, largest, scores));
-    for_each_vector(row.visible, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-      lanes.store(lanes.load(scores + c) * factor, scores + c);
-    });
-    done = row.visible;
-  } else if (!row.zero_if_masked) {
-    filler = __builtin_nanf("");
-  }
-  for_each_vector(row.count - done, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-    lanes.store(splat(filler), scores + done + c);
-  });
-}
-
 }  // namespace
 }  // namespace kiln::cpu::simd

@@ -117,6 +117,15 @@ struct RegisterTile {
     }
   }
 
+  /// These two are for dense rows.
+  HWY_INLINE void load_from(const float* from) {
+    KILN_UNROLL for (int i = 0; i < Rows * Vectors; ++i) at[i / Vectors][i % Vectors] =
+        load(from + i * kLanes);
+  }
+  HWY_INLINE void store_to(float* to) const {
+    KILN_UNROLL for (int i = 0; i < Rows * Vectors; ++i) store(at[i / Vectors][i % Vectors], to + i * kLanes);
+  }
+
   template <class Lanes>
   HWY_INLINE void add(const float* from, Index stride, Lanes lanes) {
     update([&](Vector x, int r, int c) KILN_INLINE_LAMBDA { return x + lanes.load(from + r * stride + c); });

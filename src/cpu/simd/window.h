@@ -1,7 +1,7 @@
 #pragma once
 
 // Pooling, and convolution within small groups of channels, over any window: one loop nest, and rules for how
-// to fold a tap into the result. A rule may go over each tap in several rounds.
+// to fold a tap into the result.
 
 #include "cpu/simd/vector.h"
 
@@ -10,14 +10,13 @@ namespace {
 
 struct Sum {
   HWY_INLINE Vector start() const { return zero(); }
-  HWY_INLINE Index rounds() const { return 1; }
   HWY_INLINE Vector end(Vector sum) const { return sum; }
 };
 
 struct DividedSum : Sum {
   float divisor;
 
-  HWY_INLINE auto fold(Index /*tap*/, Index /*round*/, Index /*channel*/) const {
+  HWY_INLINE auto fold(Index /*tap*/, Index /*channel*/) const {
     return [](Vector sum, Vector x) KILN_INLINE_LAMBDA { return sum + x; };
   }
   HWY_INLINE Vector end(Vector sum) const { return sum / splat(divisor); }
@@ -26,31 +25,15 @@ struct DividedSum : Sum {
 struct WeightedSum : Sum {
   ChannelWeights weights;
 
-  HWY_INLINE auto fold(Index tap, Index /*round*/, Index channel) const {
+  HWY_INLINE auto fold(Index tap, Index channel) const {
     const Vector weight = load(weights.data + tap * weights.stride + channel);
     return [=](Vector sum, Vector x) KILN_INLINE_LAMBDA { return hn::MulAdd(x, weight, sum); };
   }
 };
 
-/// Each round spreads one channel of every group over that group's lanes, so no lane is idle.
-struct GroupedSum : Sum {
-  ChannelWeights weights;
-
-  HWY_INLINE Index rounds() const { return weights.group_size; }
-  HWY_INLINE auto fold(Index tap, Index round, Index channel) const {
-    const auto first_of_group = hn::Iota(kIntegers, 0) & hn::Set(kIntegers, static_cast<int>(-rounds()));
-    const auto sources =
-        hn::IndicesFromVec(kFloats, first_of_group + hn::Set(kIntegers, static_cast<int>(round)));
-    const Vector weight = load(weights.data + (tap * rounds() + round) * weights.stride + channel);
-    return [=](Vector sum, Vector x)
-               KILN_INLINE_LAMBDA { return hn::MulAdd(hn::TableLookupLanes(x, sources), weight, sum); };
-  }
-};
-
 struct Largest {
   HWY_INLINE Vector start() const { return splat(-kInfinity); }
-  HWY_INLINE Index rounds() const { return 1; }
-  HWY_INLINE auto fold(Index /*tap*/, Index /*round*/, Index /*channel*/) const {
+  HWY_INLINE auto fold(Index /*tap*/, Index /*channel*/) const {
     return [](Vector largest, Vector x) KILN_INLINE_LAMBDA { return maximum(x, largest); };
   }
   HWY_INLINE Vector end(Vector largest) const { return largest; }
@@ -65,15 +48,12 @@ HWY_INLINE void fold_window_tile(const WindowRun& run, const Rule& rule, Index p
   const float* const input = run.input + pixel * step + channel;
   for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
     const float* const x = input + tap->pixel * run.pixel_stride;
-    Index round = 0;
-    do {
-      KILN_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const auto fold = rule.fold(tap->index, round, channel + v * kLanes);
-        KILN_UNROLL for (int p = 0; p < Pixels; ++p) {
-          tile.at[p][v] = fold(tile.at[p][v], lanes.load(x + p * step + v * kLanes));
-        }
+    KILN_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const auto fold = rule.fold(tap->index, channel + v * kLanes);
+      KILN_UNROLL for (int p = 0; p < Pixels; ++p) {
+        tile.at[p][v] = fold(tile.at[p][v], lanes.load(x + p * step + v * kLanes));
       }
-    } while (++round < rule.rounds());
+    }
   }
   tile.update([&](Vector x, int, int) KILN_INLINE_LAMBDA { return rule.end(x); });
   tile.finish(run.to, pixel, channel, lanes);
@@ -97,10 +77,57 @@ HWY_NOINLINE void fold_window(const WindowRun& run, const Rule rule) {
   for (; pixel < run.pixels; ++pixel) fold_window_pixels<1, 4>(run, rule, pixel);
 }
 
+/// Convolution within groups. What an input adds to each output of its group is summed in the input's own
+/// lane, `Shifts` outputs at a time, and moves to the output's lane only once all taps are in.
+template <int Pixels, int Shifts, class Lanes>
+HWY_INLINE void grouped_tile(const WindowRun& run, const ChannelWeights& weights, Index pixel, Index channel,
+                             Lanes lanes) {
+  RegisterTile<Pixels, 1> outputs;
+  outputs.fill(zero());
+  const Index step = run.step * run.pixel_stride;
+  for (Index shift = 0; shift < weights.group_size; shift += Shifts) {
+    RegisterTile<Pixels, Shifts> sums;
+    sums.fill(zero());
+    for (const Tap* tap = run.taps; tap != run.taps + run.tap_count; ++tap) {
+      const float* const x = run.input + pixel * step + tap->pixel * run.pixel_stride + channel;
+      const float* const first =
+          weights.data + (tap->index * weights.group_size + shift) * weights.stride + channel;
+      Vector inputs[Pixels];
+      KILN_UNROLL for (int p = 0; p < Pixels; ++p) inputs[p] = lanes.load(x + p * step);
+      KILN_UNROLL for (int s = 0; s < Shifts; ++s) {
+        const Vector weight = load(first + s * weights.stride);
+        KILN_UNROLL for (int p = 0; p < Pixels; ++p) sums.at[p][s] =
+            hn::MulAdd(inputs[p], weight, sums.at[p][s]);
+      }
+    }
+    KILN_UNROLL for (int s = 0; s < Shifts; ++s) {
+      const auto sources = hn::IndicesFromVec(
+          kFloats, hn::Iota(kIntegers, 0) ^ hn::Set(kIntegers, static_cast<int>(shift + s)));
+      KILN_UNROLL for (int p = 0; p < Pixels; ++p) outputs.at[p][0] +=
+          hn::TableLookupLanes(sums.at[p][s], sources);
+    }
+  }
+  outputs.finish(run.to, pixel, channel, lanes);
+}
+
+template <int Shifts>
+HWY_NOINLINE void grouped_conv(const WindowRun run, const ChannelWeights weights) {
+  constexpr int kPixels = kRegisters == 32 ? 4 : 3;
+  for_each_vector(run.channels, [&](Index channel, auto lanes) KILN_INLINE_LAMBDA {
+    Index pixel = 0;
+    for (; pixel + kPixels <= run.pixels; pixel += kPixels)
+      grouped_tile<kPixels, Shifts>(run, weights, pixel, channel, lanes);
+    for (; pixel < run.pixels; ++pixel) grouped_tile<1, Shifts>(run, weights, pixel, channel, lanes);
+  });
+}
+
 void channel_conv(const WindowRun& run, const ChannelWeights& weights) {
   [[maybe_unused]] const SubnormalsAsZero mode;
-  if (weights.group_size == 1) return fold_window(run, WeightedSum{{}, weights});
-  fold_window(run, GroupedSum{{}, weights});
+  switch (weights.group_size) {
+    case 1: return fold_window(run, WeightedSum{{}, weights});
+    case 2: return grouped_conv<2>(run, weights);
+    default: return grouped_conv<4>(run, weights);
+  }
 }
 
 void max_pool(const WindowRun& run) { fold_window(run, Largest{}); }

@@ -1,6 +1,7 @@
 #include "cpu/tactics/catalogue.h"
 
 #include <array>
+#include <ranges>
 
 #include "cpu/kernel.h"
 #include "support/error.h"
@@ -8,10 +9,10 @@
 namespace kiln::cpu {
 namespace {
 
-constexpr std::array kFamilies = {&kMapFamily,        &kReduceFamily,        &kRowsFamily,
-                                  &kStatisticsFamily, &kDepthwiseFamily,     &kGemmFamily,
-                                  &kWinogradFamily,   &kConvTransposeFamily, &kPoolFamily,
-                                  &kAttentionFamily,  &kScalarFamily,        &kIrregularFamily};
+constexpr std::array kFamilies = {
+    &kLinksFamily,      &kDepthFirstFamily, &kMapFamily,    &kReduceFamily,   &kRowsFamily,
+    &kStatisticsFamily, &kDepthwiseFamily,  &kGemmFamily,   &kWinogradFamily, &kConvTransposeFamily,
+    &kPoolFamily,       &kAttentionFamily,  &kScalarFamily, &kIrregularFamily};
 
 const Family& plain_family(const fuse::Problem& problem, const Target& target) {
   const auto found =
@@ -47,15 +48,18 @@ std::vector<tune::Tactic> shortlist_of(const fuse::Problem& problem, const Bindi
                                        const Target& target) {
   constexpr std::size_t kLongest = 4;
   const Family& plain = plain_family(problem, target);
-  if (plain.propose == nullptr) return {plain_tactic_of(problem, target)};
-  const fuse::Problem concrete = fuse::specialised(problem, sizes);
-  if (is_empty(concrete)) return {plain_tactic_of(problem, target)};
-
+  if (plain.propose == nullptr && problem.links.empty()) return {plain_tactic_of(problem, target)};
   std::vector<tune::Tactic> tactics;
-  if (kWinogradFamily.accepts(problem, target)) tactics = kWinogradFamily.propose(concrete, target);
-  for (tune::Tactic& tactic : plain.propose(concrete, target)) {
-    if (tactics.size() < kLongest) tactics.push_back(std::move(tactic));
+  // Later families are the more special, and so the likelier to win where they propose anything.
+  for (const Family* family : std::views::reverse(kFamilies)) {
+    if (family->propose == nullptr || !family->accepts(problem, target)) continue;
+    const fuse::Problem concrete = fuse::specialised(problem, sizes);
+    if (is_empty(concrete)) break;
+    for (tune::Tactic& tactic : family->propose(concrete, target)) {
+      if (tactics.size() < kLongest) tactics.push_back(std::move(tactic));
+    }
   }
+  if (tactics.empty()) tactics.push_back(plain_tactic_of(problem, target));
   return tactics;
 }
 

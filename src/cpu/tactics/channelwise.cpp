@@ -1,8 +1,9 @@
 // Windows that keep channels apart: pooling, depthwise convolution, and convolution in groups within a
 // vector.
 
+#include "cpu/tactics/channelwise.h"
+
 #include "cpu/epilogue.h"
-#include "cpu/sliding_window.h"
 #include "cpu/tactics/image.h"
 #include "cpu/tactics/panels.h"
 
@@ -21,7 +22,9 @@ class ChannelwisePass : public Pass {
     const Index pixels = window_.output_pixels();
     const Index channels = image_.channels();
     const Index vectors = pixels * ceil_div(channels, simd_.lanes);
-    const Index tasks = plan.tasks_for(static_cast<double>(vectors * (window_.tap_count() + 4)));
+    const std::vector<fuse::View>& operands = plan.problem().inputs;
+    const Index inputs = operands.size() > 1 ? operands[1].shape.back().constant() : 1;
+    const Index tasks = plan.tasks_for(static_cast<double>(vectors * (window_.tap_count() * inputs + 4)));
     pixels_ = Split(pixels, tasks);
     channels_ = Split(channels, ceil_div(tasks, pixels_.size()), simd::kMaxTileColumns);
     const Index width = std::min(channels, channels_.longest());
@@ -86,35 +89,25 @@ class ChannelwisePass : public Pass {
 class ChannelPacker final : public Packer {
  public:
   ChannelPacker(const Shape& weights, const simd::Kernels& simd)
-      : simd_(simd), channels_(weights.front().constant()), depth_(count_of(std::span(weights).subspan(1))) {}
+      : channels_(weights.front().constant()),
+        stride_(round_up(channels_, simd.lanes)),
+        group_size_(weights.back().constant()),
+        depth_(count_of(std::span(weights).subspan(1))) {}
 
-  Index packed_size() const override { return depth_ * round_up(channels_, simd_.lanes); }
-  Index task_count() const override { return 1; }
-  void pack(const float* weights, float* packed, Index /*task*/) const override {
-    pack_panel(simd_, {const_cast<float*>(weights), 1, depth_}, depth_, {0, channels_}, packed);
+  Index packed_size() const override { return depth_ * stride_; }
+  Index task_count() const override { return depth_; }
+  void pack(const float* weights, float* packed, Index row) const override {
+    const Index shift = row % group_size_;
+    const float* const tap = weights + row - shift;
+    for (Index c = 0; c < stride_; ++c)
+      packed[row * stride_ + c] = c < channels_ ? tap[(c ^ shift) * depth_ + (c & (group_size_ - 1))] : 0;
   }
 
  private:
-  const simd::Kernels& simd_;
   Index channels_;
-  Index depth_;
-};
-
-class PackedChannels {
- public:
-  PackedChannels(const Plan& plan, const Request& request)
-      : operand_(request.packed_operand),
-        stride_(round_up(plan.problem().inputs[1].shape.front().constant(), plan.simd().lanes)),
-        group_size_(plan.problem().inputs[1].shape.back().constant()) {}
-
-  simd::ChannelWeights from(const Frame& frame, Index channel) const {
-    return {frame.operand<float>(operand_) + channel, stride_, group_size_};
-  }
-
- private:
-  int operand_;
   Index stride_;
   Index group_size_;
+  Index depth_;
 };
 
 class ChannelConvPass final : public ChannelwisePass {
@@ -224,23 +217,17 @@ bool has_groups_within_vectors(const fuse::Problem& problem, const Target& targe
   const Index groups = groups_of(problem);
   const Shape& weights = problem.inputs[1].shape;
   const Index size = weights.back().is_constant() ? weights.back().constant() : 0;
-  return groups > 1 && size > 0 && size < target.simd->lanes && target.simd->lanes % size == 0 &&
-         weights.front() == groups * size;
+  return groups > 1 && size > 0 && target.simd->lanes % size == 0 && weights.front() == groups * size;
 }
 
 void plan_channel_conv(Plan& plan, const Request& request) {
   const Image image = image_of(plan);
-  const PackedChannels weights(plan, request);
+  const PackedChannels weights(plan, request.packed_operand);
   if (const auto* transposed = plan.problem().anchor_as<ir::ConvTranspose>()) {
     return plan.add<ChannelConvPass>(transposed->window, image, weights);
   }
-  const ir::Conv& conv = *plan.problem().anchor_as<ir::Conv>();
-  const ir::Window& window = conv.window;
-  const simd::DepthwiseLineFunction by_lines =
-      plan.simd().depthwise_line(window.size.back(), window.stride.back());
-  if (by_lines != nullptr && conv.groups == image.channels() && window.dilation.back() == 1 &&
-      image.channels() >= plan.simd().lanes &&
-      window.output.back().constant() >= simd::DepthwiseLine::kMinPixels) {
+  const ir::Window& window = plan.problem().anchor_as<ir::Conv>()->window;
+  if (const simd::DepthwiseLineFunction by_lines = line_kernel_of(plan.problem(), plan.simd())) {
     plan.add<DepthwiseLinePass>(window, image, weights, by_lines);
   } else {
     plan.add<ChannelConvPass>(window, image, weights);
@@ -248,6 +235,18 @@ void plan_channel_conv(Plan& plan, const Request& request) {
 }
 
 }  // namespace
+
+simd::DepthwiseLineFunction line_kernel_of(const fuse::Problem& problem, const simd::Kernels& simd) {
+  const auto* conv = problem.anchor_as<ir::Conv>();
+  if (conv == nullptr) return nullptr;
+  const SlidingWindow::Axis along = SlidingWindow(conv->window, problem.inputs[0].shape).axes().back();
+  const Index overhang = std::max(along.pad, along.start(along.output - 1) + along.size - along.input);
+  const Index channels = problem.inputs[0].shape.back().constant();
+  const bool suits = conv->groups == channels && problem.inputs[1].shape.front() == channels &&
+                     channels >= simd.lanes && along.dilation == 1 && overhang <= along.size / 2 &&
+                     along.output >= simd::DepthwiseLine::kMinPixels;
+  return suits ? simd.depthwise_line(along.size, along.stride) : nullptr;
+}
 
 const Family kDepthwiseFamily = {
     .name = "depthwise",

@@ -19,10 +19,23 @@ class Packer {
   virtual void pack(const float* weights, float* packed, Index task) const = 0;
 };
 
+struct Family;
+struct Link;
+
 /// What a family is asked to plan.
 struct Request {
   const tune::Tactic& tactic;
   /// The operand with the packed weights, if the family has a packer.
+  int packed_operand = 0;
+  /// Of a chain.
+  std::span<const Link> links = {};
+};
+
+/// A link of a chain, with its plain tactic and its weights packed for that.
+struct Link {
+  fuse::Problem problem;
+  const Family* family = nullptr;
+  tune::Tactic tactic;
   int packed_operand = 0;
 };
 
@@ -51,6 +64,8 @@ struct Family {
   std::size_t (*weight_growth)(const fuse::Problem& problem, const tune::Tactic& tactic) = nullptr;
 };
 
+extern const Family kLinksFamily;
+extern const Family kDepthFirstFamily;
 extern const Family kMapFamily;
 extern const Family kReduceFamily;
 extern const Family kRowsFamily;
@@ -63,6 +78,9 @@ extern const Family kPoolFamily;
 extern const Family kAttentionFamily;
 extern const Family kScalarFamily;
 extern const Family kIrregularFamily;
+
+/// Plans the links of a chain one after another.
+void plan_links(Plan& plan, const Request& request);
 
 /// The gemm tactic that suits most shapes.
 tune::Tactic default_gemm_tactic();

@@ -93,7 +93,8 @@ fuse::View densified(Plan& plan, const fuse::View& view, DataType type) {
 
 const Family kMapFamily = {
     .name = "map",
-    .accepts = [](const fuse::Problem& problem, const Target&) { return !problem.anchor; },
+    .accepts = [](const fuse::Problem& problem,
+                  const Target&) { return !problem.anchor && problem.links.empty(); },
     .plan = [](Plan& plan, const Request&) { add_map(plan, plan.problem().epilogue); },
 };
 

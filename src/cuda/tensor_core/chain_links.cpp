@@ -18,13 +18,6 @@ using Kind = fuse::Instruction::Kind;
 /// The weights of both links stay in registers.
 constexpr std::int64_t kMostDepth = 256;
 constexpr std::int64_t kMostTaps = 25;
-/// The elements of a 16-byte access.
-constexpr int kRun = 8;
-
-bool is_dense(const fuse::Access& access, const Shape& shape) {
-  const std::optional<Dim> stride = fuse::merged_stride(shape, access.strides);
-  return access.offset == 0 && stride && *stride == 1;
-}
 
 bool take_first(const fuse::Problem& first, const ir::Window& window, ChainLinks& links) {
   const fuse::View& x = first.inputs[0];
@@ -80,17 +73,6 @@ std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const Devic
       std::ranges::max(window.stride) > 2 || std::ranges::max(window.dilation) > 1)
     return std::nullopt;
   return links;
-}
-
-bool hands_over_in_order(const fuse::Problem& first, const fuse::Problem& second, const fuse::Access& read,
-                         const Shape& shape) {
-  const fuse::ScalarProgram& program = first.epilogue;
-  const auto loads_handover = [&](const fuse::Instruction& instruction) {
-    return instruction.kind == Kind::Load && instruction.access.operand == read.operand;
-  };
-  return is_dense(read, shape) && is_dense(program.stores.front().access, program.space) &&
-         std::ranges::count(program.instructions, Kind::AnchorResult, &fuse::Instruction::kind) > 0 &&
-         std::ranges::none_of(second.epilogue.instructions, loads_handover);
 }
 
 fuse::ScalarProgram handover_program(const fuse::Problem& first) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cuda/plan.h"
+#include "fuse/chain.h"
 
 namespace kiln::cuda {
 
@@ -29,11 +30,6 @@ struct ChainLinks {
 };
 
 std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const DeviceInfo& device);
-
-/// Whether `read`, over `shape`, takes the first link's results in the order in which they are made, and the
-/// second link's epilogue takes none.
-bool hands_over_in_order(const fuse::Problem& first, const fuse::Problem& second, const fuse::Access& read,
-                         const Shape& shape);
 
 /// The first link's epilogue, with a rounding in place of its store.
 fuse::ScalarProgram handover_program(const fuse::Problem& first);

@@ -40,7 +40,6 @@ Tensor rounded_to_tf32(const Tensor& tensor) {
 }
 
 void define_tile_epilogue(JobWriter& job, const Dim& columns) {
-  constexpr int kRun = 8;
   const fuse::ScalarProgram program = coalesced(job.stage().problem().epilogue, /*keep_last_axis=*/true);
   job.stage().define_program("Epilogue", program, vector_width(program, dividing_width(columns, kRun)));
 }

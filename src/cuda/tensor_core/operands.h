@@ -11,6 +11,8 @@ namespace kiln::cuda {
 
 /// The columns of a panel, as in kernels/tile_epilogue.cuh.
 inline constexpr int kPanel = 32;
+/// The 16-bit elements of a 16-byte access.
+inline constexpr int kRun = 8;
 
 /// The type of the anchor's matrices, if the device's tensor cores may multiply them.
 std::optional<DataType> tensor_core_type(const fuse::Problem& problem, const DeviceInfo& device);

@@ -122,15 +122,17 @@ std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic&
 
 std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bindings& sizes,
                                           const DeviceInfo& device) {
-  std::vector<tune::Tactic> tactics;
-  for (const auto& [cycles, tiling] :
-       rank_wgmma_tilings(problem, wgmma_shapes(problem, device), sizes, device)) {
-    if (tactics.size() < kShortlistLength) tactics.push_back(tiling.tactic());
-  }
-  return tactics;
+  return shortlist_of(rank_wgmma_tilings(problem, wgmma_shapes(problem, device), sizes, device), "wgmma");
 }
 
 }  // namespace
+
+std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std::string_view family) {
+  std::vector<tune::Tactic> tactics;
+  for (const auto& [cycles, tiling] : ranked.first(std::min(ranked.size(), kShortlistLength)))
+    tactics.push_back(tiling.tactic(family));
+  return tactics;
+}
 
 std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
                                        const tune::Tactic& tactic, const DeviceInfo& device,

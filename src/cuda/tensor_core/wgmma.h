@@ -20,4 +20,7 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
                                        const tune::Tactic& tactic, const DeviceInfo& device,
                                        const DefineEnding& define_ending);
 
+/// The tactics of that family for the best of `ranked`.
+std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std::string_view family);
+
 }  // namespace kiln::cuda

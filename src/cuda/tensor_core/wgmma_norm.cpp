@@ -12,8 +12,6 @@ namespace kiln::cuda {
 namespace {
 
 constexpr std::string_view kName = "wgmma_norm";
-constexpr std::size_t kShortlistLength = 6;
-constexpr int kRun = 8;
 
 // A norm by itself: its launch, and its reads and writes.
 constexpr double kCyclesToLaunchNorm = 3000;
@@ -42,7 +40,7 @@ std::vector<WgmmaShape> normalised_shapes(const fuse::Problem& chain, const Devi
 }
 
 std::string define_norm(const fuse::Problem& product, const fuse::Problem& norm, JobWriter& job) {
-  const fuse::Access& handover = product.epilogue.stores.front().access;
+  const fuse::Access& handover = fuse::handover_of(product);
   const bool is_kept = product.operands[handover.operand].role == fuse::Operand::Role::Output;
   job.flag("kKeepsHandover", is_kept);
   if (is_kept) job.pointer("handover", handover);
@@ -62,7 +60,7 @@ std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& t
 }
 
 double cycles_apart(const fuse::Problem& product, const Bindings& sizes, const DeviceInfo& device) {
-  const fuse::Operand& handover = product.operands[product.epilogue.stores.front().access.operand];
+  const fuse::Operand& handover = product.operands[fuse::handover_of(product).operand];
   const double bytes =
       2 * static_cast<double>(handover.size.evaluate(sizes)) * static_cast<double>(size_of(handover.type));
   return rank_wgmma_tilings(product, wgmma_shapes(product, device), sizes, device).front().cycles +
@@ -77,11 +75,7 @@ std::vector<tune::Tactic> shortlist_chain(const fuse::Problem& chain, const Bind
       rank_wgmma_tilings(product, normalised_shapes(chain, device), sizes, device);
   if (ranked.empty() || ranked.front().cycles > kBenefitOfDoubt * cycles_apart(product, sizes, device))
     return {};
-  std::vector<tune::Tactic> tactics;
-  for (const auto& [cycles, tiling] : ranked) {
-    if (tactics.size() < kShortlistLength) tactics.push_back(tiling.tactic(kName));
-  }
-  return tactics;
+  return shortlist_of(ranked, kName);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ Case expansion(const Expansion& e) {
           graph,
           {{"n", 2}, {"h", 5}, {"w", 11}},
           e.tactics,
-          {.takes_chains = true}};
+          {.most_links = 2}};
 }
 
 /// A convolution of two planar images, with a bias, and the lines that turn its result %wide into %y.
@@ -64,7 +64,7 @@ Case stem(std::string_view image, std::int64_t channels, std::string_view filter
                    image, channels, filters, channels, window, second),
       {{"n", 2}, {"h", 7}},
       std::move(tactics),
-      {.float32_storage = DataType::Float16, .in_place_conv_channels = 4, .takes_chains = true}};
+      {.float32_storage = DataType::Float16, .in_place_conv_channels = 4, .most_links = 2}};
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ std::vector<Case> chain_cases() {
        "%y",
        {},
        {},
-       {.takes_chains = true}},
+       {.most_links = 2}},
   };
 }
 

@@ -141,7 +141,7 @@ std::vector<Trial> trials_of(const Case& test_case) {
 
 std::vector<Trial> trials_of(const Case& test_case, const ir::Graph& graph, std::span<const Tensor> inputs) {
   fuse::Schedule schedule = fuse::schedule(graph, test_case.policy);
-  if (test_case.policy.takes_chains) fuse::apply_chains(schedule, fuse::find_chains(schedule));
+  fuse::apply_chains(schedule, fuse::find_chains(schedule, test_case.policy.most_links));
   std::vector<Tensor> buffers;
   for (const fuse::Buffer& buffer : schedule.buffers) {
     const std::int64_t count = product(buffer.type.shape).evaluate(test_case.sizes);
