@@ -20,7 +20,7 @@ def to_arrays(outputs: Sequence[Any]) -> list[Array]:
 
 
 def time_on_gpu(run: Run) -> tuple[float, list[Array]]:
-    """The median replay of a CUDA graph in milliseconds, and the last one's outputs. The host copies nothing."""
+    """The median replay of a CUDA graph in ms, and the last one's outputs. The host copies nothing."""
     torch.cuda.synchronize()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):

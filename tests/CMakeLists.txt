@@ -1,4 +1,10 @@
-find_package(GTest REQUIRED)
+set(KILN_GTEST_SOURCES "" CACHE PATH "GoogleTest's sources, for a build that cannot use the installed libraries")
+if(KILN_GTEST_SOURCES)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${KILN_GTEST_SOURCES} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 
 add_subdirectory(testing)

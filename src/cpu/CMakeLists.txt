@@ -29,5 +29,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   kiln_add_instruction_set(avx2 kAvx2 ${avx2_flags})
   kiln_add_instruction_set(avx512 kAvx512 ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
 else()
-  kiln_add_instruction_set(baseline kBaseline)
+  # Highway asks for the extension, but no kernel uses its instructions.
+  kiln_add_instruction_set(baseline kBaseline -march=armv8-a+crypto)
 endif()

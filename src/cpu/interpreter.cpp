@@ -269,7 +269,9 @@ Interpreter::Interpreter(Plan& plan, const fuse::ScalarProgram& program, DataTyp
   is_dense_load_ = program.stores.empty() && steps.size() == 2 && steps[0].kind == Step::Kind::Load &&
                    is_dense(steps[0].place, code_.space);
   slot_bytes_ = round_up(std::min(rows_ * columns(), kBlockSize) * widest, Plan::kAlignment);
-  slots_ = plan.reserve<std::byte>((code_.slot_count + kArgumentSlots) * slot_bytes_);
+  const bool has_scalar_loops = std::ranges::count(steps, Step::Kind::Scalar, &Step::kind) > 0;
+  slots_ =
+      plan.reserve<std::byte>((code_.slot_count + (has_scalar_loops ? kArgumentSlots : 0)) * slot_bytes_);
   registers_ = plan.reserve<Block>(std::ssize(steps));
   coordinates_ = plan.reserve<Index>(std::ssize(code_.space));
 }

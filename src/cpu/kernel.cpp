@@ -1,5 +1,7 @@
 #include "cpu/kernel.h"
 
+#include <map>
+
 #include "cpu/machine.h"
 #include "cpu/tactics/catalogue.h"
 #include "fuse/program_walks.h"
@@ -119,6 +121,22 @@ int count_reads(const fuse::Problem& problem, int operand) {
   return static_cast<int>(std::ranges::count(accesses, operand, &fuse::Access::operand));
 }
 
+/// Whether the view has each element of its operand.
+bool covers_operand(const fuse::Problem& problem, const fuse::View& view) {
+  std::vector<std::pair<Index, Index>> strides_and_sizes;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] != 0)
+      strides_and_sizes.emplace_back(view.strides[axis].constant(), view.shape[axis].constant());
+  }
+  std::ranges::sort(strides_and_sizes);
+  Index covered = 1;
+  for (const auto& [stride, size] : strides_and_sizes) {
+    if (stride != covered) return false;
+    covered *= size;
+  }
+  return view.offset == 0 && count_of(view.shape) > 0 && problem.operands[view.operand].size == covered;
+}
+
 /// All that a kernel is but its constants.
 class Recipe {
  public:
@@ -139,7 +157,7 @@ class Recipe {
     for (const auto& [problem, family, tactic, packed_operand] : links_) {
       if (family->packer == nullptr) continue;
       held.emplace_back();
-      if (has_fixed_weights(problem)) held.back() = pack(problem, *family->packer(problem, tactic, target_));
+      if (has_fixed_weights(problem)) held.back() = pack(problem, family->packer(problem, tactic, target_));
     }
     return held;
   }
@@ -183,11 +201,14 @@ class Kernel final : public tune::Kernel {
          std::span<const Tensor> constants)
       : recipe_(std::move(recipe)), pool_(std::move(pool)) {
     std::vector<bool> is_replaced(operands.size());
-    held_ = recipe_.slots([&](const fuse::Problem& link, const Packer& packer) {
+    held_ = recipe_.slots([&](const fuse::Problem& link, std::unique_ptr<Packer> packer) {
       const fuse::View& view = link.inputs[1];
       is_replaced[view.operand] = count_reads(link, view.operand) == 1;
-      return packed(packer,
-                    static_cast<const float*>(constants[view.operand].data()) + view.offset.constant());
+      Tensor elements =
+          packed(*packer, static_cast<const float*>(constants[view.operand].data()) + view.offset.constant());
+      if (is_replaced[view.operand] && packer->is_reversible() && covers_operand(link, view))
+        reversible_[view.operand] = {std::move(packer), elements};
+      return elements;
     });
     for (std::size_t index = 0; index < operands.size(); ++index) {
       if (operands[index].role == fuse::Operand::Role::Constant)
@@ -205,7 +226,22 @@ class Kernel final : public tune::Kernel {
     return bytes;
   }
 
+  bool can_unpack(int operand) const override { return reversible_.contains(operand); }
+
+  void unpack(int operand, void* original) const override {
+    const Packed& weights = reversible_.at(operand);
+    pool_->for_each(weights.packer->task_count(), [&](Index task, int /*thread*/) {
+      weights.packer->unpack(static_cast<const float*>(weights.elements.data()),
+                             static_cast<float*>(original), task);
+    });
+  }
+
  private:
+  struct Packed {
+    std::unique_ptr<Packer> packer;
+    Tensor elements;
+  };
+
   Tensor packed(const Packer& packer, const float* weights) const {
     Tensor result(DataType::Float32, {packer.packed_size()});
     pool_->for_each(result.size() > 0 ? packer.task_count() : 0, [&](Index task, int /*thread*/) {
@@ -217,6 +253,8 @@ class Kernel final : public tune::Kernel {
   Recipe recipe_;
   std::shared_ptr<ThreadPool> pool_;
   std::vector<std::optional<Tensor>> held_;
+  /// By operand.
+  std::map<int, Packed> reversible_;
 };
 
 }  // namespace
@@ -231,7 +269,8 @@ std::unique_ptr<tune::Kernel> make_kernel(const Target& target, std::shared_ptr<
 std::size_t scratch_bytes_of(const Target& target, ThreadPool& pool, const fuse::Problem& problem,
                              const Family& family, const tune::Tactic& tactic, const Bindings& sizes) {
   const Recipe recipe(target, problem, family, tactic);
-  const auto held = recipe.slots([](const fuse::Problem&, const Packer&) { return Tensor(); });
+  const auto held =
+      recipe.slots([](const fuse::Problem&, const std::unique_ptr<Packer>&) { return Tensor(); });
   return recipe.bind(sizes, pool, held)->scratch_bytes();
 }
 

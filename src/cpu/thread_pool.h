@@ -3,8 +3,12 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 #include <vector>
 
 namespace kiln::cpu {
@@ -29,45 +33,60 @@ class ThreadPool {
   /// alone.
   template <class Task>
   void for_each(std::int64_t count, const Task& task) {
-    run(count, &task, [](const void* erased, std::int64_t index, int thread) {
-      (*static_cast<const Task*>(erased))(index, thread);
-    });
+    if constexpr (sizeof(Task) <= sizeof(Job::task) && alignof(Task) <= alignof(Job) &&
+                  std::is_trivially_copyable_v<Task>) {
+      Job job = {[](const void* erased, std::int64_t index, int thread) {
+        (*static_cast<const Task*>(erased))(index, thread);
+      }};
+      std::memcpy(job.task.data(), &task, sizeof(Task));
+      run(count, job);
+    } else {
+      for_each(count, [&task](std::int64_t index, int thread) { task(index, thread); });
+    }
   }
 
  private:
-  using Call = void (*)(const void* task, std::int64_t index, int thread);
-
-  /// One thread's stretch of a loop. Its owner takes from the front, and others from the back.
-  struct alignas(64) Share {
-    std::atomic<std::int64_t> unclaimed = 0;
-    std::atomic<std::int64_t> back = 0;
-    std::int64_t front = 0;
+  struct Job {
+    void (*call)(const void* task, std::int64_t index, int thread) = nullptr;
+    std::array<std::byte, 32> task = {};
   };
 
-  void run(std::int64_t count, const void* task, Call call);
-  void take_tasks(int thread);
-  void close_loop();
+  /// One thread's stretch of a loop, with all that it takes to run it in one cache line: each line that moves
+  /// between cores can cost a quarter of a microsecond. Its owner takes from the front, and others from the
+  /// back. A claim keeps the loop from ending, and only then may the plain members be read.
+  struct alignas(64) Share {
+    std::atomic<std::int32_t> unclaimed = 0;
+    std::atomic<std::int32_t> unfinished = 0;
+    std::atomic<std::int32_t> back = 0;
+    std::int32_t front = 0;
+    /// Whether any share of the loop has more than one task.
+    bool is_worth_stealing = false;
+    Job job;
+  };
+  static_assert(sizeof(Share) == 64);
+
+  void run(std::int64_t count, const Job& job);
+  bool take_tasks(int owner, int thread);
+  void help_others(int thread);
+  void await_end(const Share& share);
   void work(int thread);
-  std::uint32_t await_loop(std::uint32_t seen);
-  bool try_join();
-  void leave();
-  void announce();
+  void await_tasks(const Share& own);
+  void wake_workers();
 
   std::vector<Share> shares_;
   std::vector<pthread_t> workers_;
   std::atomic<int> started_ = 0;
   pid_t process_;
 
+  /// These two stay in the caller's cache.
   alignas(64) std::atomic<bool> in_use_ = false;
-  std::atomic<int> sleepers_ = 0;
+  std::atomic<std::uint32_t> loops_ = 0;
 
-  /// Counts announcements. Idle workers watch it.
-  alignas(64) std::atomic<std::uint32_t> epoch_ = 0;
-  /// The number of workers in the loop, and the flags kOpen and kCallerSleeps.
-  std::atomic<std::uint32_t> gate_ = 0;
+  /// These change only when someone sleeps.
+  alignas(64) std::atomic<int> sleepers_ = 0;
+  std::atomic<std::uint32_t> wake_ups_ = 0;
+  std::atomic<std::uint32_t> caller_sleeps_ = 0;
   std::atomic<bool> stopping_ = false;
-  const void* task_ = nullptr;
-  Call call_ = nullptr;
 };
 
 }  // namespace kiln::cpu

@@ -11,6 +11,7 @@ namespace kiln::cuda {
 /// The part of a GPU's back end that needs only a description of it: its tactics and their code.
 class PlanningBackend : public tune::Backend {
  public:
+  bool overlaps_streams() const final { return true; }
   bool is_gpu() const final { return true; }
   std::string description() const final;
   std::string fingerprint() const final;

@@ -1,9 +1,9 @@
 #include "engine/bound_segment.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
-#include "engine/memory_plan.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -48,11 +48,13 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
       fail(ErrorKind::OutOfMemory, "a {} tensor would take {}", type, format_bytes(bytes));
     blocks.push_back({bytes, temporary.first_layer, temporary.last_layer});
   }
-  MemoryPlan plan = plan_memory(blocks);
-  offsets_ = std::move(plan.offsets);
-  temporary_bytes_ = plan.bytes;
+  memory_ = plan_memory(blocks);
+  bind_layers(backend, sizes, plugins);
+  if (backend.overlaps_streams()) take_lanes(std::move(blocks));
+}
 
-  for (const auto& layer : segment.layers) {
+void BoundSegment::bind_layers(tune::Backend& backend, const Bindings& sizes, PluginKernels& plugins) {
+  for (const auto& layer : segment_->layers) {
     std::unique_ptr<tune::Launch> bound = layer->bind(backend, sizes, plugins);
     if (!bound) continue;
     may_be_recorded_ = may_be_recorded_ && layer->may_be_recorded();
@@ -62,9 +64,64 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
   }
 }
 
+/// Nothing if there is a plugin, which may rely on the order of its calls.
+std::vector<LaneStep> BoundSegment::lane_steps() const {
+  std::vector<LaneStep> steps;
+  std::unordered_map<BufferId, std::vector<std::size_t>> writers;
+  for (const BoundLayer& bound : layers_) {
+    const auto* layer = dynamic_cast<const Layer*>(bound.layer);
+    if (layer == nullptr) return {};
+    LaneStep step;
+    for (std::size_t i = 0; i < layer->buffers().size(); ++i) {
+      const fuse::Operand::Role role = layer->problem().operands[i].role;
+      // Layers that write parts of one buffer need no order.
+      std::vector<std::size_t>& earlier = writers[layer->buffers()[i]];
+      if (role == fuse::Operand::Role::Input)
+        step.needs.insert(step.needs.end(), earlier.begin(), earlier.end());
+      if (role == fuse::Operand::Role::Output) earlier.push_back(steps.size());
+    }
+    // All layers share one scratch memory.
+    step.may_leave_lane_zero = bound.launch->scratch_bytes() == 0;
+    steps.push_back(std::move(step));
+  }
+  return steps;
+}
+
+void BoundSegment::take_lanes(std::vector<Block> blocks) {
+  std::vector<LanePlace> places = plan_lanes(lane_steps());
+  if (places.empty()) return;
+
+  std::unordered_map<BufferId, Block> lives;
+  for (std::size_t step = 0; step < places.size(); ++step) {
+    for (const BufferId id : layers_[step].layer->buffers()) {
+      Block& life = lives.try_emplace(id, Block{0, step, step}).first->second;
+      life.first_step = std::min(life.first_step, places[step].earliest);
+      life.last_step = std::max(life.last_step, places[step].latest);
+    }
+  }
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const Block& life = lives[segment_->temporaries[i].buffer];
+    blocks[i] = {blocks[i].bytes, life.first_step, life.last_step};
+  }
+  MemoryPlan plan = plan_memory(blocks);
+  constexpr std::size_t kLittle = 16 << 20;
+  if (plan.bytes > memory_.bytes + std::max(memory_.bytes / 5, kLittle)) return;
+  memory_in_one_lane_ = std::exchange(memory_, std::move(plan));
+  places_ = std::move(places);
+}
+
+void BoundSegment::leave_lanes() {
+  places_.clear();
+  memory_ = std::move(memory_in_one_lane_);
+  resolved_placement_.clear();
+  recordings_ = decltype(recordings_)(kMostRecordings);
+}
+
 void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   if (layers_.empty()) return;
-  std::byte* arena = workspace.arena(temporary_bytes_ + scratch_bytes_);
+  // The caller may have sized their memory for a larger shape, at which lanes were too dear.
+  if (!places_.empty() && !workspace.may_have_arena(memory_.bytes + scratch_bytes_)) leave_lanes();
+  std::byte* arena = workspace.arena(memory_.bytes + scratch_bytes_);
   if (blank_scratch_bytes_ > 0) blank_scratch_ = workspace.blank_scratch(blank_scratch_bytes_);
   placement_ = {arena, blank_scratch_};
   for (const BufferId id : segment_->externals) placement_.push_back(addresses[id]);
@@ -78,22 +135,24 @@ void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   if (workspace.step_times != nullptr) return launch_timed(workspace);
   // Recording costs many launches, so it waits until the addresses have shown that they come back.
   if (recording != nullptr) {
-    *recording = try_to_record(workspace.backend);
+    *recording = try_to_record(workspace);
     if (*recording) return (*recording)->replay(workspace.stream);
   } else if (may_record) {
     recordings_.insert(placement_, nullptr);
   }
+  // Without a recording, the host's calls would cost more than the lanes save.
+  if (workspace.is_captured) return launch_in_lanes(workspace.stream, workspace);
   launch_all(workspace.stream);
 }
 
 void BoundSegment::resolve_operands(std::span<void*> addresses, std::byte* arena) {
-  for (std::size_t i = 0; i < offsets_.size(); ++i)
-    addresses[segment_->temporaries[i].buffer] = arena + offsets_[i];
+  for (std::size_t i = 0; i < memory_.offsets.size(); ++i)
+    addresses[segment_->temporaries[i].buffer] = arena + memory_.offsets[i];
   for (BoundLayer& bound : layers_) {
     std::ranges::transform(bound.layer->buffers(), bound.operands.begin(),
                            [&](BufferId id) { return addresses[id]; });
   }
-  scratch_ = arena + temporary_bytes_;
+  scratch_ = arena + memory_.bytes;
   resolved_placement_ = placement_;
 }
 
@@ -108,11 +167,17 @@ void BoundSegment::launch_all(Stream stream) {
   for (BoundLayer& bound : layers_) launch(bound, stream);
 }
 
+void BoundSegment::launch_in_lanes(Stream stream, Workspace& workspace) {
+  if (places_.empty()) return launch_all(stream);
+  workspace.lanes.enqueue(places_, stream,
+                          [this](std::size_t step, Stream own) { launch(layers_[step], own); });
+}
+
 // Another thread that waits for the whole device breaks a recording in progress. Nothing has run by then,
 // and a fault of the launches themselves comes again when they are made directly.
-std::unique_ptr<tune::Recording> BoundSegment::try_to_record(tune::Backend& backend) {
+std::unique_ptr<tune::Recording> BoundSegment::try_to_record(Workspace& workspace) {
   try {
-    return backend.record([this](Stream stream) { launch_all(stream); });
+    return workspace.backend.record([&](Stream stream) { launch_in_lanes(stream, workspace); });
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::Internal) throw;
     return nullptr;

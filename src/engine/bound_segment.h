@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/lru_cache.h"
+#include "engine/memory_plan.h"
 #include "engine/program.h"
 #include "engine/workspace.h"
 
@@ -35,7 +36,7 @@ class BoundSegment {
 
   /// The buffers that need memory before `run`.
   const std::vector<Creation>& creations() const { return creations_; }
-  std::size_t temporary_bytes() const { return temporary_bytes_; }
+  std::size_t temporary_bytes() const { return memory_.bytes; }
   std::size_t scratch_bytes() const { return scratch_bytes_; }
 
   /// `addresses` has an entry for each buffer of the program. Those of the segment's temporaries are set
@@ -49,19 +50,27 @@ class BoundSegment {
     std::vector<void*> operands;
   };
 
+  void bind_layers(tune::Backend& backend, const Bindings& sizes, PluginKernels& plugins);
+  std::vector<LaneStep> lane_steps() const;
+  void take_lanes(std::vector<Block> blocks);
+  void leave_lanes();
   void resolve_operands(std::span<void*> addresses, std::byte* arena);
   void launch(BoundLayer& bound, Stream stream) const;
   void launch_all(Stream stream);
-  std::unique_ptr<tune::Recording> try_to_record(tune::Backend& backend);
+  void launch_in_lanes(Stream stream, Workspace& workspace);
+  std::unique_ptr<tune::Recording> try_to_record(Workspace& workspace);
   void launch_timed(Workspace& workspace);
 
   const Segment* segment_;
   std::vector<Creation> creations_;
   std::vector<BoundLayer> layers_;
+  /// For each of those, if a recording runs them in several lanes.
+  std::vector<LanePlace> places_;
   bool may_be_recorded_ = true;
-  /// One for each temporary. Scratch follows them.
-  std::vector<std::size_t> offsets_;
-  std::size_t temporary_bytes_ = 0;
+  /// Of the temporaries. Scratch follows them.
+  MemoryPlan memory_;
+  /// What they would take without `places_`.
+  MemoryPlan memory_in_one_lane_;
   std::size_t scratch_bytes_ = 0;
   void* scratch_ = nullptr;
   std::size_t blank_scratch_bytes_ = 0;

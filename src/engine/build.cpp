@@ -181,6 +181,7 @@ Engine engine::compile(const ir::Graph& graph, Bindings sizes, std::shared_ptr<t
                        const BuildOptions& options) {
   Blueprint blueprint;
   blueprint.profiles.push_back({graph.clone(), std::move(sizes)});
+  WeightStore().adopt(blueprint.profiles.back().graph);
   return specialise(std::move(blueprint), std::move(backend), options, Clock::now());
 }
 

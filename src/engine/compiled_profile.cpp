@@ -68,7 +68,8 @@ void log_choices(const tune::Choices& chains, const tune::Choices& layers, const
 }  // namespace
 
 CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
-                                 tune::Decisions& decisions, const tune::TuneOptions& options)
+                                 tune::Decisions& decisions, const tune::TuneOptions& options,
+                                 bool owns_weights)
     : signature(profile.graph, profile.preferred_sizes),
       backend_(&backend),
       preferred_sizes_(&profile.preferred_sizes) {
@@ -84,6 +85,7 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   log_choices(chains, layers, backend, options);
   tally = chains.tally;
   tally += layers.tally;
+  if (owns_weights) shed_weights.allow(program);
   make_kernels(options);
   const bool checks_scratch = options.may_time && options.scratch_limit;
   if (!checks_scratch && !options.logger.accepts(Severity::Verbose)) return;
@@ -122,9 +124,8 @@ tune::Choices CompiledProfile::choose_tactics(bool specialises, tune::Decisions&
   });
 
   tune::Choices choices = tune::choose_tactics(*backend_, tasks, sizes, decisions, options);
-  constexpr std::size_t kMostWeightGrowth = std::size_t{160} << 20;
-  const std::size_t replaced =
-      tune::bound_weight_growth(*backend_, tasks, sizes, choices.decisions, kMostWeightGrowth);
+  const std::size_t replaced = tune::bound_weight_growth(*backend_, tasks, sizes, choices.decisions,
+                                                         tune::weight_growth_budget(tasks));
   if (replaced > 0) {
     log(options.logger, Severity::Verbose,
         "{} layers go without their fastest tactic, which enlarges the weights", replaced);
@@ -144,7 +145,11 @@ void CompiledProfile::make_kernels(const tune::TuneOptions& options) {
 
   std::vector<std::vector<std::string>> warnings(layers_.size());
   parallel_for(
-      layers_.size(), [&](std::size_t i) { warnings[i] = layers_[i]->instantiate(*backend_); },
+      layers_.size(),
+      [&](std::size_t i) {
+        warnings[i] = layers_[i]->instantiate(*backend_);
+        shed_weights.shed(*layers_[i]);
+      },
       [&](std::size_t done) { report("Packing weights", done, layers_.size()); });
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     for (const std::string& warning : warnings[i]) log(options.logger, Severity::Warning, "{}", warning);

@@ -4,6 +4,7 @@
 
 #include "engine/blueprint.h"
 #include "engine/program.h"
+#include "engine/shed_weights.h"
 #include "engine/signature.h"
 #include "kiln/engine.h"
 #include "tune/tuner.h"
@@ -15,7 +16,7 @@ class CompiledProfile {
  public:
   /// Adds the tactics that it chooses to `decisions`.
   CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
-                  tune::Decisions& decisions, const tune::TuneOptions& options);
+                  tune::Decisions& decisions, const tune::TuneOptions& options, bool owns_weights);
 
   MemoryUse memory_use() const { return memory_use(*preferred_sizes_); }
   MemoryUse memory_use(const Bindings& sizes) const;
@@ -26,6 +27,7 @@ class CompiledProfile {
   std::vector<LayerInfo> steps;
   Program program;
   tune::Tally tally;
+  ShedWeights shed_weights;
 
  private:
   tune::Choices choose_tactics(bool specialises, tune::Decisions& decisions,

@@ -130,7 +130,7 @@ std::vector<Bytes> ContainerWriter::finish(Bytes metadata) {
   return pieces;
 }
 
-ContainerReader::ContainerReader(Bytes file) {
+ContainerReader::ContainerReader(Bytes file, std::shared_ptr<const void> owner) : owner_(std::move(owner)) {
   const Header header = read_header(file);
   data_ = file.subspan(sizeof header);
   metadata_ =
@@ -142,7 +142,7 @@ std::vector<SharedBytes> ContainerReader::read(std::span<const Section> sections
   Bytes rest = data_;
   for (const Section& section : sections) {
     if (section.offset != data_.size() - rest.size()) fail_damaged("its sections do not follow one another");
-    contents.push_back({take_padded(rest, section.size), nullptr});
+    contents.push_back(part_of(owner_, take_padded(rest, section.size)));
   }
   if (!rest.empty()) fail_damaged("its sections do not fill it");
   parallel_for(sections.size(), [&](std::size_t i) {

@@ -48,13 +48,14 @@ class ContainerWriter {
 class ContainerReader {
  public:
   /// Checks the header and the metadata.
-  explicit ContainerReader(Bytes file);
+  explicit ContainerReader(Bytes file, std::shared_ptr<const void> owner = nullptr);
 
   Bytes metadata() const { return metadata_.bytes; }
   /// `sections` must be all of them, in order.
   std::vector<SharedBytes> read(std::span<const Section> sections) const;
 
  private:
+  std::shared_ptr<const void> owner_;
   SharedBytes metadata_;
   Bytes data_;
 };

@@ -20,7 +20,7 @@ Engine restore_on_target(engine::Blueprint blueprint, const LoadOptions& options
 engine::Blueprint read_file(const std::filesystem::path& path) {
   const SharedBytes file = map_file(path);
   try {
-    return engine::read_engine(file.bytes);
+    return engine::read_engine(file.bytes, file.owner);
   } catch (const Error& error) {
     fail(error.kind(), "cannot load '{}': {}", path, error.what());
   }
@@ -52,20 +52,18 @@ Engine Engine::deserialize(std::span<const std::byte> bytes, const LoadOptions& 
 
 void Engine::save(const std::filesystem::path& path, const SaveOptions& options) const {
   reporting_lack_of_memory([&] {
-    engine::write_engine(impl_->blueprint, impl_->code(), options,
-                         [&](std::span<const engine::Bytes> pieces) { write_file_atomically(path, pieces); });
+    impl_->write(options,
+                 [&](std::span<const engine::Bytes> pieces) { write_file_atomically(path, pieces); });
   });
 }
 
 std::vector<std::byte> Engine::serialize(const SaveOptions& options) const {
   return reporting_lack_of_memory([&] {
     std::vector<std::byte> bytes;
-    engine::write_engine(impl_->blueprint, impl_->code(), options,
-                         [&](std::span<const engine::Bytes> pieces) {
-                           bytes.reserve(total_size(pieces));
-                           for (const engine::Bytes piece : pieces)
-                             bytes.insert(bytes.end(), piece.begin(), piece.end());
-                         });
+    impl_->write(options, [&](std::span<const engine::Bytes> pieces) {
+      bytes.reserve(total_size(pieces));
+      for (const engine::Bytes piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
+    });
     return bytes;
   });
 }
@@ -73,8 +71,7 @@ std::vector<std::byte> Engine::serialize(const SaveOptions& options) const {
 std::size_t Engine::serialized_size(const SaveOptions& options) const {
   std::size_t size = 0;
   reporting_lack_of_memory([&] {
-    engine::write_engine(impl_->blueprint, impl_->code(), options,
-                         [&](std::span<const engine::Bytes> pieces) { size = total_size(pieces); });
+    impl_->write(options, [&](std::span<const engine::Bytes> pieces) { size = total_size(pieces); });
   });
   return size;
 }

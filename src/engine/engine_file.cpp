@@ -150,8 +150,8 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 
-Blueprint read_engine(Bytes file) {
-  const ContainerReader container(file);
+Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner) {
+  const ContainerReader container(file, std::move(owner));
   const stored::Engine& engine = verified(container.metadata());
   std::vector<Section> table;
   for (const stored::Section* each : *aligned(engine.sections())) {

@@ -14,6 +14,6 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
                   const std::function<void(std::span<const Bytes>)>& write);
 
 /// Checks everything. The result does not refer to `file`.
-Blueprint read_engine(Bytes file);
+Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner = nullptr);
 
 }  // namespace kiln::engine

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/engine_file.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -13,9 +14,10 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
   backend->import_code(blueprint.code);
   fuse::Policy policy = backend->policy(blueprint.precision, blueprint.allow_tf32, options.logger);
   policy.float32_layers = blueprint.float32_layers;
+  const bool owns_weights = blueprint.profiles.size() == 1 && !blueprint.origin;
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
-    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options);
+    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, owns_weights);
   }
 }
 
@@ -32,6 +34,12 @@ tune::CodeCache Engine::Impl::code() const {
   for (const engine::CompiledProfile& each : profiles_) code.merge(each.code());
   code.insert(blueprint.code.begin(), blueprint.code.end());
   return code;
+}
+
+void Engine::Impl::write(const SaveOptions& options,
+                         const std::function<void(std::span<const engine::Bytes>)>& sink) const {
+  profiles_.front().shed_weights.while_restored(
+      [&] { engine::write_engine(blueprint, code(), options, sink); });
 }
 
 }  // namespace kiln

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "engine/blueprint.h"
 #include "engine/compiled_profile.h"
+#include "engine/container.h"
 #include "kiln/engine.h"
 #include "tune/tuner.h"
 
@@ -13,13 +15,17 @@ namespace kiln {
 
 class __attribute__((visibility("hidden"))) Engine::Impl {
  public:
-  /// The half of a build that depends on the device, which is also the whole of a load.
+  /// The half of a build that depends on the device, which is also the whole of a load. Unless the engine is
+  /// refittable, nothing else may hold the weights of `source`.
   Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options);
 
   /// Checks `index`.
   const engine::CompiledProfile& profile(int index) const;
   /// The blueprint's code, and that of every kernel that the engine may need on this device.
   tune::CodeCache code() const;
+  /// As write_engine.
+  void write(const SaveOptions& options,
+             const std::function<void(std::span<const engine::Bytes>)>& sink) const;
 
   /// First, so that it outlives the kernels.
   std::shared_ptr<tune::Backend> backend;

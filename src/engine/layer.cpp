@@ -96,6 +96,10 @@ std::size_t Layer::weight_bytes() const {
   return (preferred().vendor_kernel ? preferred().vendor_kernel : preferred().kernel)->weight_bytes();
 }
 
+const tune::Kernel* Layer::only_kernel() const {
+  return specialised_ || general_.vendor_kernel || scratch_limit_ ? nullptr : general_.kernel.get();
+}
+
 const tune::Kernel& Layer::plain_kernel(tune::Backend& backend) const {
   const std::scoped_lock lock(plain_mutex_);
   if (!plain_) plain_ = backend.instantiate(problem(), backend.plain_tactic(problem()), constants_);

@@ -49,6 +49,8 @@ class Layer final : public SegmentLayer {
 
   const tune::Tactic& tactic() const;
   std::size_t weight_bytes() const;
+  /// The kernel, if the layer has one alone and needs no other while that serves every size. Else null.
+  const tune::Kernel* only_kernel() const;
   std::unique_ptr<tune::Launch> bind(tune::Backend& backend, const Bindings& sizes,
                                      PluginKernels& plugins) const override;
 

@@ -7,6 +7,14 @@
 #include "support/error.h"
 
 namespace kiln::engine {
+namespace {
+
+// The CPU aligns memory less strictly than kernels may expect of their scratch, and so may the caller.
+std::size_t padding(const std::byte* start) {
+  return -reinterpret_cast<std::uintptr_t>(start) % kArenaAlignment;
+}
+
+}  // namespace
 
 std::byte* Workspace::reserve(DeviceMemory& memory, std::size_t bytes) {
   if (memory.data() == nullptr || memory.size < bytes) {
@@ -48,13 +56,13 @@ DeviceMemory Workspace::allocate(std::size_t wanted, std::size_t needed) {
   }
 }
 
+bool Workspace::may_have_arena(std::size_t bytes) const {
+  return lent.data() == nullptr || padding(lent.data()) + bytes <= lent.size();
+}
+
 std::byte* Workspace::arena(std::size_t bytes) {
-  // The CPU aligns memory less strictly than kernels may expect of their scratch, and so may the caller.
-  const auto padding = [](const std::byte* start) {
-    return -reinterpret_cast<std::uintptr_t>(start) % kArenaAlignment;
-  };
   if (lent.data() != nullptr) {
-    if (padding(lent.data()) + bytes <= lent.size()) return lent.data() + padding(lent.data());
+    if (may_have_arena(bytes)) return lent.data() + padding(lent.data());
     if (!has_read_data) {
       fail(ErrorKind::InvalidArgument, "the context was given {} bytes of memory, but these inputs need {}",
            lent.size(), padding(lent.data()) + bytes);

@@ -116,7 +116,7 @@ Tensor TensorReader::elements_of(const Fields& fields) {
     const std::size_t size = count * size_of(type);
     const SharedBytes data = fields.is_external
                                  ? external_bytes(fields, size)
-                                 : SharedBytes{std::as_bytes(std::span(*fields.raw)), model_owner_};
+                                 : part_of(model_owner_, std::as_bytes(std::span(*fields.raw)));
     if (data.bytes.size() != size) {
       invalid("a {}{} tensor takes {} bytes, but it has {}", type, shape, size, data.bytes.size());
     }
@@ -160,7 +160,7 @@ SharedBytes TensorReader::external_bytes(const Fields& fields, std::size_t size)
     invalid("its data is {} bytes at offset {} of '{}', but that file has only {} bytes", length, offset,
             entry("location"), file.bytes.size());
   }
-  return {file.bytes.subspan(offset, length), file.owner};
+  return part_of(file.owner, file.bytes.subspan(offset, length));
 }
 
 const SharedBytes& TensorReader::external_file(std::string_view location) {

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/memory.h"
 
 namespace kiln {
 namespace {
@@ -29,6 +30,12 @@ class Descriptor {
 
  private:
   int number_;
+};
+
+struct Unmapper {
+  std::size_t size = 0;
+
+  void operator()(void* address) const { munmap(address, size); }
 };
 
 [[noreturn]] void fail_with_errno(std::string_view verb, const std::filesystem::path& path) {
@@ -81,8 +88,13 @@ SharedBytes map_file(const std::filesystem::path& path) {
   if (size == 0) return {};
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_with_errno("read", path);
-  return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+  return {{static_cast<const std::byte*>(address), size}, std::shared_ptr<void>(address, Unmapper{size})};
+}
+
+SharedBytes part_of(const std::shared_ptr<const void>& owner, std::span<const std::byte> bytes) {
+  constexpr std::size_t kSmall = 64 << 10;
+  if (bytes.size() < kSmall || std::get_deleter<Unmapper>(owner) == nullptr) return {bytes, owner};
+  return {bytes, {bytes.data(), [owner, bytes](const void*) { discard_pages(bytes); }}};
 }
 
 std::filesystem::path behind_links(std::filesystem::path path) {

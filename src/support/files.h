@@ -16,6 +16,10 @@ struct SharedBytes {
 /// Maps a file. Its contents must not be changed in place while they are in use.
 SharedBytes map_file(const std::filesystem::path& path);
 
+/// Some of the bytes that `owner` keeps alive. If those are a mapped file, this part's pages leave the
+/// process with its last holder, so a file that is read piece by piece is never in memory as a whole.
+SharedBytes part_of(const std::shared_ptr<const void>& owner, std::span<const std::byte> bytes);
+
 /// The file that `path` leads to, which need not exist.
 std::filesystem::path behind_links(std::filesystem::path path);
 

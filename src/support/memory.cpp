@@ -1,6 +1,7 @@
 #include "support/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -28,6 +29,13 @@ std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
   }
   if (is_large) madvise(address, bytes, MADV_HUGEPAGE);
   return {address, [](void* owned) { std::free(owned); }};
+}
+
+void discard_pages(std::span<const std::byte> bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* first = const_cast<std::byte*>(bytes.data());
+  std::size_t size = bytes.size();
+  if (std::align(page, page, first, size) != nullptr) madvise(first, size / page * page, MADV_DONTNEED);
 }
 
 }  // namespace kiln

@@ -3,12 +3,17 @@
 #include <cstddef>
 #include <memory>
 #include <new>
+#include <span>
 #include <stdexcept>
 
 namespace kiln {
 
 /// Unset host memory, aligned to a cache line. Throws an out-of-memory Error.
 std::shared_ptr<void> allocate_aligned(std::size_t bytes);
+
+/// Gives the whole pages within `bytes` back to the system. Allocated memory then holds anything until it is
+/// written again, and a mapped file is read again.
+void discard_pages(std::span<const std::byte> bytes);
 
 /// Throws an out-of-memory Error that needs no memory.
 [[noreturn]] void fail_out_of_host_memory();

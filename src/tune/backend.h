@@ -44,6 +44,11 @@ class Kernel {
   /// Null if the tactic cannot serve these sizes, which never happens to the plain tactic.
   virtual std::unique_ptr<Launch> bind(const Bindings& sizes) const = 0;
   virtual std::size_t weight_bytes() const = 0;
+
+  /// Whether it has a constant operand in host memory in a form of its own, from which `unpack` can write
+  /// every byte of the original. Such a kernel serves every size.
+  virtual bool can_unpack(int /*operand*/) const { return false; }
+  virtual void unpack(int /*operand*/, void* /*original*/) const {}
 };
 
 /// Launches that can be repeated, on the same addresses, for the cost of one.
@@ -156,6 +161,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual std::unique_ptr<Recording> record(const std::function<void(Stream)>& /*enqueue*/) {
     return nullptr;
   }
+  /// Whether launches that are recorded in several streams run side by side.
+  virtual bool overlaps_streams() const { return false; }
   /// Whether the caller is capturing `stream` into a graph of their own, so that it must get plain launches.
   virtual bool is_capturing(Stream /*stream*/) { return false; }
 };

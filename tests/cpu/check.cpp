@@ -104,6 +104,12 @@ void run_tactic(tune::Backend& backend, const fuse::Problem& problem, const tune
                                                                        : operands[index].mutable_data());
   }
   const std::unique_ptr<tune::Kernel> kernel = backend.instantiate(problem, tactic, operands);
+  for (int index = 0; index < std::ssize(operands); ++index) {
+    if (!kernel->can_unpack(index)) continue;
+    Tensor unpacked = fenced(Tensor::zeros(operands[index].type(), operands[index].shape()));
+    kernel->unpack(index, unpacked.mutable_data());
+    EXPECT_TRUE(std::ranges::equal(unpacked.bytes(), operands[index].bytes())) << to_string(problem);
+  }
   const std::unique_ptr<tune::Launch> launch = kernel->bind(sizes);
   Tensor scratch = fenced(Tensor(DataType::UInt8, {static_cast<std::int64_t>(launch->scratch_bytes())}));
   std::memset(scratch.mutable_data(), 0xff, scratch.byte_size());

@@ -112,7 +112,7 @@ fuse::Problem product_with_norm(int depth, int columns) {
                                    "%p = matmul(%x, %w)\n%y = norm(%p) axes=[1] epsilon=1e-5\noutput %y",
                                    depth, columns)),
       {});
-  return fuse::find_chains(schedule).at(0).layer.problem;
+  return fuse::find_chains(schedule, 2).at(0).layer.problem;
 }
 
 TEST(TensorCores, TakeANormWhereWholeRowsFillTheGpu) {

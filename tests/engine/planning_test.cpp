@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <bitset>
 #include <random>
 #include <utility>
 
 #include "engine/helpers.h"
+#include "engine/lanes.h"
 #include "engine/memory_plan.h"
 #include "engine/size_guess.h"
 #include "ir/text.h"
@@ -38,6 +40,46 @@ TEST(MemoryPlan, KeepsLiveBlocksApartInLittleMoreThanTheLargestLiveSet) {
     }
   }
   EXPECT_EQ(plan_memory({}).bytes, 0);
+}
+
+TEST(Lanes, AreForBranchesThatMayLeave) {
+  // 1 and 2 branch off beside 3, 4 and 5.
+  std::vector<LaneStep> steps = {{{}}, {{0}, true}, {{1}, true}, {{0}}, {{3}}, {{4}}, {{2, 5}}};
+  std::vector<int> lanes;
+  for (const LanePlace& place : plan_lanes(steps)) lanes.push_back(place.lane);
+  EXPECT_THAT(lanes, ElementsAre(0, 1, 1, 0, 0, 0, 0));
+  EXPECT_THAT(plan_lanes(steps)[6].awaits, ElementsAre(2));
+  steps[2].may_leave_lane_zero = false;
+  EXPECT_TRUE(plan_lanes(steps).empty());
+  EXPECT_TRUE(plan_lanes({}).empty());
+}
+
+TEST(Lanes, OrderEachStepAfterItsNeedsAndAfterAllWhoseMemoryItMayTake) {
+  constexpr std::size_t kSteps = 80;
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<LaneStep> steps(kSteps);
+    for (std::size_t step = 1; step < kSteps; ++step) {
+      steps[step].may_leave_lane_zero = random() % 8 != 0;
+      for (auto count = random() % 3; count > 0; --count)
+        steps[step].needs.push_back(step - 1 - random() % std::min<std::size_t>(step, 9));
+    }
+    const std::vector<LanePlace> places = plan_lanes(steps);
+    ASSERT_EQ(places.size(), kSteps);
+    std::vector<std::bitset<kSteps>> ended_before(kSteps);
+    for (std::size_t step = 0; step < kSteps; ++step) {
+      const LanePlace& place = places[step];
+      for (std::size_t other = 0; other < step; ++other) {
+        if (places[other].lane == place.lane || std::ranges::count(place.awaits, other) > 0)
+          (ended_before[step] |= ended_before[other]).set(other);
+      }
+      for (const std::size_t need : steps[step].needs) ASSERT_TRUE(ended_before[step][need]);
+      for (std::size_t other = 0; other < step; ++other)
+        ASSERT_TRUE(ended_before[step][other] || places[other].latest >= place.earliest);
+      ASSERT_TRUE(place.earliest <= step && step <= place.latest);
+      ASSERT_TRUE(place.lane == 0 || steps[step].may_leave_lane_zero);
+    }
+  }
 }
 
 TEST(MemoryPlan, ReusesMemoryAmongThousandsOfLiveBlocks) {

@@ -37,7 +37,9 @@ class PretendGpu final : public tune::Backend {
   std::string description() const override { return device; }
   std::string fingerprint() const override { return device; }
   fuse::Policy policy(Precision precision, bool allow_tf32, const Logger& logger) const override {
-    return cpu_->policy(precision, allow_tf32, logger);
+    fuse::Policy policy = cpu_->policy(precision, allow_tf32, logger);
+    policy.most_links = 1;
+    return policy;
   }
 
   tune::Tactic plain_tactic(const fuse::Problem&) const override { return {"plain", {}}; }

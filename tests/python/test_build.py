@@ -6,12 +6,14 @@ import pickle
 import queue
 import threading
 
+import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
 import small_models
 import tensorkiln
-from small_models import assert_close, oracle, random
+from small_models import assert_close, make_model, oracle, random
 
 MODEL = small_models.classifier()
 SHAPES = {"x": ((1, 3, 8, 8), (2, 3, 8, 8), (4, 3, 8, 8))}
@@ -200,3 +202,31 @@ def test_missing_files_and_folders_are_named(engine, tmp_path):
 def test_asking_for_a_missing_gpu_is_a_device_error(without_gpu):
     with pytest.raises(tensorkiln.DeviceError, match=r"NVIDIA|CUDA|GPU"):
         tensorkiln.build(MODEL, "cuda")
+
+
+def test_weights_that_live_only_in_packed_form_are_saved_whole(tmp_path):
+    nodes = [
+        helper.make_node("Conv", ["x", "filters"], ["image"], group=2),
+        helper.make_node("Flatten", ["image"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "once"], ["a"], transB=1),
+        helper.make_node("MatMul", ["a", "shared"], ["b"]),
+        helper.make_node("Tanh", ["b"], ["c"]),
+        helper.make_node("MatMul", ["c", "shared"], ["d"]),
+        helper.make_node("MatMul", ["d", "table"], ["y"]),
+        helper.make_node("Gather", ["table", "rows"], ["z"]),
+    ]
+    shapes = {"filters": (202, 99, 1, 1), "once": (151, 202), "shared": (151, 151), "table": (151, 173)}
+    model = make_model(
+        nodes,
+        {"x": ("float32", [3, 198, 1, 1]), "rows": ("int64", [2])},
+        {"y": ("float32", [3, 173]), "z": ("float32", [2, 173])},
+        {name: random(*shape) / 12 for name, shape in shapes.items()},
+    )
+    inputs = {"x": random(3, 198, 1, 1), "rows": np.array([70, 99])}
+    engine = tensorkiln.build(model, "cpu")
+    saved = engine.serialize()
+    engine.save(tmp_path / "model.engine")
+    loaded = tensorkiln.load(tmp_path / "model.engine", "cpu")
+    assert loaded.serialize() == saved
+    for each in (engine, loaded):
+        assert_close(each.run(inputs), oracle(model, inputs))

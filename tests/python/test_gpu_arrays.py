@@ -169,3 +169,41 @@ def test_arrays_in_the_wrong_place_are_refused(torch, cupy):
     for target, b, message in cases:
         with pytest.raises(tensorkiln.InvalidArgumentError, match=message):
             tensorkiln.build(small_models.subtraction(), target).run({"a": a, "b": b})
+
+
+def branching_model():
+    """Three rounds of ten branches, more than there are lanes, whose results are concatenated."""
+    nodes, weights, value = [], {}, "x"
+    for block in range(3):
+        ends = []
+        for branch in range(10):
+            end = value
+            for layer in range(2 + branch % 3):
+                name = f"{block}.{branch}.{layer}"
+                shape = (16, 16 if layer else 160, 3, 3)
+                weights[f"w{name}"] = random(*shape, seed=len(nodes)) / np.float32(3 * shape[1] ** 0.5)
+                nodes.append(helper.make_node("Conv", [end, f"w{name}"], [f"c{name}"], pads=[1] * 4))
+                nodes.append(helper.make_node("Tanh", [f"c{name}"], [end := name]))
+            ends.append(end)
+        nodes.append(helper.make_node("Concat", ends, [value := f"block{block}"], axis=1))
+    tensor = ("float32", [1, 160, 12, 12])
+    return small_models.make_model(nodes, {"x": tensor}, {value: tensor}, weights)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_thousand_replays_of_branches_give_the_bits_of_a_plain_run(torch, precision):
+    model, x = branching_model(), random(1, 160, 12, 12)
+    engine = tensorkiln.build(model, "cuda", precision, allow_tf32=False, optimization_level=0)
+    inputs = {"x": torch.from_numpy(x).cuda()}
+    outputs = engine.run(inputs)
+    [(name, y)] = outputs.items()
+    first = y.clone()
+    assert_close({name: first.cpu().numpy()}, oracle(model, {"x": x}), 1e-5 if precision == "fp32" else 1e-2)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        engine.run(inputs, outputs)
+    for replay in (graph.replay, lambda: engine.run(inputs, outputs)):
+        for _ in range(1000):
+            y.fill_(torch.nan)
+            replay()
+            assert torch.equal(y, first)

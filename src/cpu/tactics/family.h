@@ -17,6 +17,9 @@ class Packer {
   virtual Index packed_size() const = 0;
   virtual Index task_count() const = 0;
   virtual void pack(const float* weights, float* packed, Index task) const = 0;
+  /// Whether packing only moves elements, so that `unpack` can move them back.
+  virtual bool is_reversible() const { return false; }
+  virtual void unpack(const float* /*packed*/, float* /*weights*/, Index /*task*/) const {}
 };
 
 struct Family;

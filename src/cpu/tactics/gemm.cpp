@@ -217,6 +217,8 @@ std::vector<tune::Tactic> propose_gemm(const fuse::Problem& problem, const Targe
   if (target.threads > 1 && (by_columns || activations < kManyActivations * weights))
     tactics.push_back(tactic(!by_columns, kDeep));
   if (matrices.depth > kShallow) tactics.push_back(tactic(by_columns, kShallow));
+  if (!by_columns && rows > kFewRows * target.threads)
+    tactics.push_back(gemm_tactic(kManyRows, kDeep, false));
   return tactics;
 }
 

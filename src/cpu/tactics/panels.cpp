@@ -12,15 +12,37 @@ class PanelPacker final : public Packer {
   Index task_count() const override { return element_count(matrices_.batch_shape) * panels_.size(); }
 
   void pack(const float* weights, float* packed, Index task) const override {
-    const Index matrix = task / panels_.size();
-    const Range columns = panels_[task % panels_.size()];
-    const float* const first = weights + offset_of(matrix, matrices_.batch_shape, matrices_.batch_strides);
-    pack_panel(simd_, {const_cast<float*>(first), matrices_.depth_stride, matrices_.column_stride},
-               matrices_.depth, columns, packed + matrix * matrix_size() + columns.begin * matrices_.depth);
+    const auto [columns, matrix, panel] = place_of(task);
+    pack_panel(simd_, {const_cast<float*>(weights) + matrix, matrices_.depth_stride, matrices_.column_stride},
+               matrices_.depth, columns, packed + panel);
+  }
+
+  bool is_reversible() const override { return true; }
+
+  void unpack(const float* packed, float* weights, Index task) const override {
+    const auto [columns, matrix, panel] = place_of(task);
+    simd_.copy({const_cast<float*>(packed) + panel, panels_.width_of(columns), 1},
+               {weights + matrix + columns.begin * matrices_.column_stride, matrices_.depth_stride,
+                matrices_.column_stride},
+               matrices_.depth, columns.size());
   }
 
  private:
+  /// A panel's columns, the offset of its matrix in the weights, and its own among the packed ones.
+  struct Place {
+    Range columns;
+    Index matrix = 0;
+    Index panel = 0;
+  };
+
   Index matrix_size() const { return matrices_.depth * panels_.padded_columns(); }
+
+  Place place_of(Index task) const {
+    const Index matrix = task / panels_.size();
+    const Range columns = panels_[task % panels_.size()];
+    return {columns, offset_of(matrix, matrices_.batch_shape, matrices_.batch_strides),
+            matrix * matrix_size() + columns.begin * matrices_.depth};
+  }
 
   const simd::Kernels& simd_;
   Matrices matrices_;
