@@ -17,7 +17,8 @@ def onnx_runtime(model: Path, inputs: Inputs, threads: int) -> CpuRun:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    options.add_free_dimension_override_by_name("batch", len(next(iter(inputs.values()))))
+    if leading := [len(array) for array in inputs.values() if array.ndim > 0]:
+        options.add_free_dimension_override_by_name("batch", leading[0])
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, inputs)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from bench.cpu_peers import CPU_PEERS
 from bench.sweep import samples
 from bench.sweep.architecture import EXPORTERS
 from bench.sweep.check import Result, check
@@ -44,6 +45,8 @@ class Row:
         text += "".join(f", {name} {time:.2f} ms" for name, time in result.milliseconds.items())
         if result.speed_up:
             text += f": {result.speed_up:.2f}x"
+        elif result.milliseconds:
+            text += "".join(f", {name} FAILED" for name in CPU_PEERS if name not in result.milliseconds)
         return text if result.reference == "PyTorch" else f"{text} (against {result.reference})"
 
 
@@ -62,7 +65,7 @@ def main() -> int:
     results = [row.result for row in rows if isinstance(row.result, Result)]
     if ratios := [result.speed_up for result in results if result.speed_up]:
         mean = statistics.geometric_mean(ratios)
-        print(f"Speed-up over the faster peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+        print(f"Speed-up in {len(ratios)} rows: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     return 1 if failed else 0
 
 

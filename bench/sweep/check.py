@@ -1,6 +1,5 @@
 """Builds one export without shape hints, then saves, reloads, checks and times the engine."""
 
-import contextlib
 import logging
 import math
 import time
@@ -14,9 +13,11 @@ from bench.case import OURS
 from bench.cpu_peers import CPU_PEERS, CpuRun
 from bench.cpu_timing import time_in_turns
 from bench.sweep import samples
-from bench.workers import Channel
+from bench.workers import Channel, describe
 
 _TURNS = 4
+# Lenient, so that only a peer that computes something else goes untimed.
+_PEER_LIMIT = 1e-2
 
 
 @dataclass
@@ -37,9 +38,9 @@ class Result:
 
     @property
     def speed_up(self) -> float | None:
-        """Over the faster peer. A wrong answer has none."""
+        """Over the faster peer. A wrong answer has none, and nor has a row that lacks a peer."""
         peers = [time for name, time in self.milliseconds.items() if name != OURS]
-        return min(peers) / self.milliseconds[OURS] if peers and self.correct else None
+        return min(peers) / self.milliseconds[OURS] if len(peers) == len(CPU_PEERS) and self.correct else None
 
 
 def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: bool, threads: int) -> None:
@@ -74,11 +75,13 @@ def check(folder: Path, target: str, precision: str, channel: Channel, *, tune: 
 
 
 def _peers(folder: Path, sample: samples.Sample, threads: int) -> dict[str, CpuRun]:
-    """Those that can run the model."""
+    """Those that run the model and get it right."""
     runs = {}
     for name, start in CPU_PEERS.items():
-        with contextlib.suppress(Exception):
+        try:
             run = start(samples.onnx_path(folder), sample.inputs, threads)
-            run()
-            runs[name] = run
+            if sample.error(run(), "fp32") <= _PEER_LIMIT:
+                runs[name] = run
+        except Exception as error:
+            describe(error)
     return runs

@@ -61,6 +61,11 @@ struct BuildOptions {
   bool allow_tf32 = true;
   /// The names of layers whose operands and results stay in float32, whatever the `precision`.
   std::set<std::string> float32_layers;
+  /// Typical inputs, in host memory, for `tolerance`.
+  std::vector<TensorMap> calibration;
+  /// The accuracy budget: the most relative error that an output may have on `calibration`, against float32.
+  /// The layers that break it are found, kept in float32 and logged. A budget that cannot be met is an error.
+  std::optional<double> tolerance;
   /// The one optimisation profile.
   InputShapes shapes;
   /// Several, in place of `shapes`. Each is optimised and tuned on its own, and a context uses one of them.

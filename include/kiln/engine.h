@@ -41,6 +41,8 @@ struct LayerInfo {
   /// Types and shapes, such as "float16[batch,56,56,64]".
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  /// Why it reads or writes float32 where the engine's precision would allow less. Empty if it does not.
+  std::string float32_reason;
 };
 
 struct LayerTime {

@@ -132,7 +132,7 @@ nb::list describe_layers(const Engine& engine, int profile) {
   nb::list rows;
   for (const LayerInfo& layer : engine.layers(profile)) {
     rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes, layer.inputs,
-                               layer.outputs));
+                               layer.outputs, layer.float32_reason));
   }
   return rows;
 }
@@ -164,6 +164,12 @@ Engine refit_from_model(const Engine& engine, nb::handle model) {
   const Logger logger = python_logger();
   const nb::gil_scoped_release released;
   return engine.refitted_from(source.import(), logger);
+}
+
+/// A copy, as the caller may fill the same arrays again.
+void add_sample(BuildOptions& options, const Views& views) {
+  TensorMap& sample = options.calibration.emplace_back(borrow_tensors(views));
+  for (auto& [name, value] : sample) value = Tensor::copy_of(value.type(), value.shape(), value.bytes());
 }
 
 nb::dict run_on_host(Context& context, const Views& views) {
@@ -314,6 +320,12 @@ void bind_build_options(nb::module_& module) {
       .def_rw("error_on_timing_cache_miss", &BuildOptions::error_on_timing_cache_miss)
       .def_rw("refit", &BuildOptions::refit)
       .def_rw("workspace_limit", &BuildOptions::workspace_limit)
+      .def_rw("tolerance", &BuildOptions::tolerance)
+      .def("add_sample", add_sample)
+      .def("set_float32_layers",
+           [](BuildOptions& options, const std::vector<std::string>& names) {
+             options.float32_layers = {names.begin(), names.end()};
+           })
       .def("set_tactic_sources", [](BuildOptions& options, bool cublas_lt,
                                     bool cudnn) { options.tactic_sources = {cublas_lt, cudnn}; })
       .def(

@@ -3,11 +3,12 @@
 import numbers
 import operator
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from tensorkiln import _native
+from tensorkiln._accuracy import set_accuracy_options
 from tensorkiln._engine import Engine
 from tensorkiln._errors import InvalidArgumentError
 from tensorkiln._sources import Source, to_source
@@ -28,6 +29,9 @@ def build(
     shapes: Shapes | Sequence[Shapes] | None = None,
     *,
     allow_tf32: bool = True,
+    float32_layers: Collection[str] = (),
+    calibration: Iterable[Mapping[str, Any]] = (),
+    tolerance: float | None = None,
     cpu_threads: int = 0,
     tactic_sources: Collection[TacticSource] = _TACTIC_SOURCES,
     progress: Callable[[str, int, int], object] | None = None,
@@ -51,6 +55,10 @@ def build(
         shapes: By input name, one shape or a (min, opt, max) range. A dynamic dimension with neither accepts
             any size and is tuned for a guess. A list of such dicts gives several optimisation profiles.
         allow_tf32: Lets tensor cores round float32 matrix operands to TF32.
+        float32_layers: The names of nodes whose operands and results stay in float32.
+        calibration: Typical inputs for `tolerance`, as dicts of arrays by input name.
+        tolerance: The accuracy budget: the most relative error that an output may have on `calibration`,
+            against fp32. The layers that break it are found, kept in float32 and logged.
         cpu_threads: Threads of the CPU back end; 0 means one for each core.
         tactic_sources: The NVIDIA libraries whose kernels may compete with TensorKiln's own.
         progress: Called with (phase, done, total). An exception from it ends the build.
@@ -76,6 +84,7 @@ def build(
     options.target = target
     options.precision = _native.Precision[precision]
     options.allow_tf32 = bool(allow_tf32)
+    set_accuracy_options(options, float32_layers, calibration, tolerance)
     options.cpu_threads = cpu_threads
     options.set_tactic_sources(*_to_switches(tactic_sources))
     options.optimization_level = optimization_level

@@ -21,7 +21,10 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class LayerInfo:
-    """One step of an engine: usually one kernel that stands for several nodes of the model."""
+    """One step of an engine: usually one kernel that stands for several nodes of the model.
+
+    `float32_reason` says why it reads or writes float32 where the engine's precision would allow less.
+    """
 
     name: str
     kind: str
@@ -29,6 +32,7 @@ class LayerInfo:
     source_nodes: tuple[str, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    float32_reason: str
 
 
 @dataclass(frozen=True)

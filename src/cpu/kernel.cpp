@@ -9,30 +9,6 @@
 namespace kiln::cpu {
 namespace {
 
-/// Packs weights that are not constant.
-class PackPass final : public Pass {
- public:
-  PackPass(Plan& plan, std::unique_ptr<Packer> packer, fuse::Access weights, int packed_operand)
-      : packer_(std::move(packer)),
-        weights_(std::move(weights)),
-        packed_operand_(packed_operand),
-        parts_(packer_->task_count(), plan.tasks_for(static_cast<double>(packer_->packed_size()) / 2)) {}
-
-  Index task_count() const override { return parts_.size(); }
-
-  void run(const Frame& frame, Index task) const override {
-    for (Index part = parts_[task].begin; part < parts_[task].end; ++part) {
-      packer_->pack(frame.first_of<float>(weights_), frame.operand<float>(packed_operand_), part);
-    }
-  }
-
- private:
-  std::unique_ptr<Packer> packer_;
-  fuse::Access weights_;
-  int packed_operand_;
-  Split parts_;
-};
-
 /// Its scratch memory holds each thread's part, and then the plan's temporaries.
 class Launch final : public tune::Launch {
  public:
@@ -154,10 +130,11 @@ class Recipe {
   template <class Pack>
   std::vector<std::optional<Tensor>> slots(const Pack& pack) const {
     std::vector<std::optional<Tensor>> held(problem_.operands.size());
-    for (const auto& [problem, family, tactic, packed_operand] : links_) {
-      if (family->packer == nullptr) continue;
+    for (const Link& link : links_) {
+      if (link.family->packer == nullptr) continue;
       held.emplace_back();
-      if (has_fixed_weights(problem)) held.back() = pack(problem, family->packer(problem, tactic, target_));
+      if (has_fixed_weights(link.problem))
+        held.back() = pack(link.problem, link.family->packer(link.problem, link.tactic, target_));
     }
     return held;
   }
@@ -180,9 +157,9 @@ class Recipe {
       if (link.family->packer == nullptr) continue;
       std::unique_ptr<Packer> packer = link.family->packer(link.problem, link.tactic, target_);
       link.packed_operand = plan.add_temporary(DataType::Float32, {packer->packed_size()}).operand;
-      if (!has_fixed_weights(general.problem))
-        plan.add<PackPass>(std::move(packer), link.problem.inputs[1], link.packed_operand);
+      if (!has_fixed_weights(general.problem)) link.late_packer = std::move(packer);
     }
+    if (problem_.links.empty()) plan_packing(plan, links.front());
     family_.plan(plan, {tactic_, links.front().packed_operand, links});
     return plan;
   }

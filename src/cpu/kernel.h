@@ -19,7 +19,8 @@ std::size_t scratch_bytes_of(const Target& target, ThreadPool& pool, const fuse:
                              const Family& family, const tune::Tactic& tactic, const Bindings& sizes);
 
 /// Leaves the caches as the layers before would: without the launch's packed weights, and with each thread's
-/// stretch of the inputs just written by that thread. The workers are awake afterwards.
+/// stretch of the inputs just written by that thread. So no one else may be using the inputs, and they must
+/// be writable. The workers are awake afterwards.
 void set_caches_as_in_inference(const tune::Launch& launch, const tune::Arguments& arguments);
 
 /// Whether the problem, which has no symbols, writes nothing.

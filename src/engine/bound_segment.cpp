@@ -140,8 +140,8 @@ void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   } else if (may_record) {
     recordings_.insert(placement_, nullptr);
   }
-  // Without a recording, the host's calls would cost more than the lanes save.
   if (workspace.is_captured) return launch_in_lanes(workspace.stream, workspace);
+  // Outside a graph, the host's calls would cost more than the lanes save.
   launch_all(workspace.stream);
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "engine/accuracy_budget.h"
 #include "engine/disk_cache.h"
 #include "engine/engine_impl.h"
 #include "engine/size_guess.h"
@@ -142,7 +143,7 @@ void log_tally(const Engine::Impl& engine, const BuildOptions& options) {
 }
 
 /// The other half. The target, the threads and the shapes in `options` have done their work by now.
-Engine specialise(engine::Blueprint blueprint, std::shared_ptr<tune::Backend> backend,
+Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backend>& backend,
                   const BuildOptions& options, Clock::time_point start) {
   blueprint.precision = options.precision;
   blueprint.allow_tf32 = options.allow_tf32;
@@ -169,28 +170,41 @@ Engine specialise(engine::Blueprint blueprint, std::shared_ptr<tune::Backend> ba
   if (disk && on_disk.timings) tuning.timings = disk.get();
   if (options.timing_cache) tuning.timings = options.timing_cache->impl().get();
 
-  auto engine = std::make_shared<Engine::Impl>(std::move(blueprint), std::move(backend), tuning);
-  log_tally(*engine, options);
+  const bool has_budget = options.tolerance.has_value();
+  const auto make = [&](engine::Blueprint source, bool is_final) {
+    const tune::TuneOptions untimed{.may_time = false, .logger = {Severity::Error}};
+    for (engine::Profile& profile : source.profiles) profile.specialises = profile.specialises && is_final;
+    auto made =
+        std::make_shared<Engine::Impl>(std::move(source), backend, is_final ? tuning : untimed, has_budget);
+    if (is_final) log_tally(*made, options);
+    return Engine(std::move(made));
+  };
+  Engine engine =
+      has_budget ? engine::meet_accuracy_budget(blueprint, options, make) : make(std::move(blueprint), true);
   if (disk) disk->end_build(options.logger);
-  return Engine(std::move(engine));
+  return engine;
 }
 
 }  // namespace
 
-Engine engine::compile(const ir::Graph& graph, Bindings sizes, std::shared_ptr<tune::Backend> backend,
+Engine engine::compile(const ir::Graph& graph, Bindings sizes, const std::shared_ptr<tune::Backend>& backend,
                        const BuildOptions& options) {
   Blueprint blueprint;
   blueprint.profiles.push_back({graph.clone(), std::move(sizes)});
   WeightStore().adopt(blueprint.profiles.back().graph);
-  return specialise(std::move(blueprint), std::move(backend), options, Clock::now());
+  return specialise(std::move(blueprint), backend, options, Clock::now());
 }
 
-Engine engine::build_on(Network network, std::shared_ptr<tune::Backend> backend,
+Engine engine::build_on(Network network, const std::shared_ptr<tune::Backend>& backend,
                         const BuildOptions& options) {
   const Clock::time_point start = Clock::now();
   check_tuning_options(options);
+  check_accuracy_options(options);
+  if (options.tolerance && !backend->is_present())
+    fail(ErrorKind::InvalidArgument,
+         "an accuracy budget runs the model, so it needs the GPU that the engine is for");
   check_layer_names(network, options.float32_layers);
-  return specialise(optimise(std::move(network), options), std::move(backend), options, start);
+  return specialise(optimise(std::move(network), options), backend, options, start);
 }
 
 Engine build(const Network& network, const BuildOptions& options) {
@@ -199,11 +213,11 @@ Engine build(const Network& network, const BuildOptions& options) {
 
 Engine build(Network&& network, const BuildOptions& options) {
   return reporting_lack_of_memory([&] {
-    auto backend = engine::open_target({.target = options.target,
-                                        .cpu_threads = options.cpu_threads,
-                                        .tactic_sources = options.tactic_sources,
-                                        .logger = options.logger});
-    return engine::build_on(std::move(network), std::move(backend), options);
+    const auto backend = engine::open_target({.target = options.target,
+                                              .cpu_threads = options.cpu_threads,
+                                              .tactic_sources = options.tactic_sources,
+                                              .logger = options.logger});
+    return engine::build_on(std::move(network), backend, options);
   });
 }
 

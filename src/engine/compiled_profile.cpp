@@ -65,11 +65,22 @@ void log_choices(const tune::Choices& chains, const tune::Choices& layers, const
   }
 }
 
+void explain_float32(std::span<LayerInfo> steps, const std::map<std::string, std::string_view>& reasons,
+                     const Logger& logger) {
+  for (LayerInfo& step : steps) {
+    const auto source = std::ranges::find_if(step.source_nodes,
+                                             [&](const std::string& name) { return reasons.contains(name); });
+    if (source == step.source_nodes.end()) continue;
+    step.float32_reason = reasons.at(*source);
+    log(logger, Severity::Info, "'{}' stays in float32: {}", step.name, step.float32_reason);
+  }
+}
+
 }  // namespace
 
 CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
                                  tune::Decisions& decisions, const tune::TuneOptions& options,
-                                 bool owns_weights)
+                                 bool may_shed_weights)
     : signature(profile.graph, profile.preferred_sizes),
       backend_(&backend),
       preferred_sizes_(&profile.preferred_sizes) {
@@ -78,14 +89,16 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   fuse::Schedule schedule = fuse::schedule(profile.graph, policy);
   const tune::Choices chains = choose_chains(schedule, policy.most_links, profile.preferred_sizes,
                                              specialises, backend, decisions, options);
+  const std::map<std::string, std::string_view> reasons = std::move(schedule.float32_reasons);
   program = make_program(std::move(schedule), backend, steps);
+  explain_float32(steps, reasons, options.may_time ? options.logger : Logger{Severity::Error});
   log(options.logger, Severity::Verbose, "Fusion: {} layers", steps.size());
 
   const tune::Choices layers = choose_tactics(specialises, decisions, options);
   log_choices(chains, layers, backend, options);
   tally = chains.tally;
   tally += layers.tally;
-  if (owns_weights) shed_weights.allow(program);
+  if (may_shed_weights) shed_weights.allow(program);
   make_kernels(options);
   const bool checks_scratch = options.may_time && options.scratch_limit;
   if (!checks_scratch && !options.logger.accepts(Severity::Verbose)) return;

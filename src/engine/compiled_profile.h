@@ -16,7 +16,7 @@ class CompiledProfile {
  public:
   /// Adds the tactics that it chooses to `decisions`.
   CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
-                  tune::Decisions& decisions, const tune::TuneOptions& options, bool owns_weights);
+                  tune::Decisions& decisions, const tune::TuneOptions& options, bool may_shed_weights);
 
   MemoryUse memory_use() const { return memory_use(*preferred_sizes_); }
   MemoryUse memory_use(const Bindings& sizes) const;

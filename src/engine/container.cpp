@@ -100,6 +100,8 @@ SharedBytes checked_copy(Bytes source, std::uint64_t checksum, std::string_view 
 void fail_damaged(std::string_view what) { fail(ErrorKind::InvalidModel, "the engine is damaged: {}", what); }
 
 std::uint32_t ContainerWriter::add_section(Bytes contents) {
+  if (std::optional<Tensor> whole = restore_ ? restore_(contents) : std::nullopt)
+    contents = restored_.emplace_back(std::move(*whole)).bytes();
   const std::uint64_t checksum = hash_bytes(contents);
   for (auto [same, end] = by_checksum_.equal_range(checksum); same != end; ++same) {
     if (same_bytes(contents_[same->second], contents)) return same->second;

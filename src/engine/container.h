@@ -4,12 +4,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "kiln/tensor.h"
 #include "support/files.h"
 
 namespace kiln::engine {
@@ -27,8 +30,13 @@ struct Section {
   std::uint64_t checksum = 0;
 };
 
+/// Gives a whole copy of bytes that have given up their pages, and nothing for others.
+using Restore = std::function<std::optional<Tensor>(Bytes)>;
+
 class ContainerWriter {
  public:
+  explicit ContainerWriter(Restore restore = {}) : restore_(std::move(restore)) {}
+
   /// Gives the section's number; equal contents share one. `contents` must outlive the writer.
   std::uint32_t add_section(Bytes contents);
   const std::vector<Section>& sections() const { return sections_; }
@@ -37,6 +45,8 @@ class ContainerWriter {
   std::vector<Bytes> finish(Bytes metadata);
 
  private:
+  Restore restore_;
+  std::vector<Tensor> restored_;
   std::vector<Section> sections_;
   std::vector<Bytes> contents_;
   std::unordered_multimap<std::uint64_t, std::uint32_t> by_checksum_;
@@ -47,7 +57,8 @@ class ContainerWriter {
 /// Gives checked copies, so that nothing refers to the file afterwards.
 class ContainerReader {
  public:
-  /// Checks the header and the metadata.
+  /// Checks the header and the metadata. If `owner` is a mapped file, each section's pages go once it is
+  /// read.
   explicit ContainerReader(Bytes file, std::shared_ptr<const void> owner = nullptr);
 
   Bytes metadata() const { return metadata_.bytes; }

@@ -125,12 +125,12 @@ Offset<Tables<stored::Note>> write_notes(const Metadata& metadata, FlatBufferBui
 }  // namespace
 
 void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const SaveOptions& options,
-                  const std::function<void(std::span<const Bytes>)>& write) {
+                  const std::function<void(std::span<const Bytes>)>& write, const Restore& restore) {
   if (options.strip_weights && !blueprint.origin)
     fail(ErrorKind::InvalidArgument, "only a refittable engine can be saved without its weights");
   const bool strips = options.strip_weights || blueprint.lacks_weights;
   FlatBufferBuilder builder;
-  ContainerWriter container;
+  ContainerWriter container(restore);
   const auto profiles = write_profiles(blueprint.profiles, builder, container, strips);
   const std::string_view precision_name = kPrecisionNames[static_cast<std::size_t>(blueprint.precision)];
   const auto precision = builder.CreateString(precision_name.data(), precision_name.size());

@@ -8,16 +8,17 @@
 
 namespace kiln {
 
-Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options)
+Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options,
+                   bool shares_weights)
     : backend(std::move(device)), blueprint(std::move(source)) {
   options.scratch_limit = blueprint.workspace_limit;
   backend->import_code(blueprint.code);
   fuse::Policy policy = backend->policy(blueprint.precision, blueprint.allow_tf32, options.logger);
   policy.float32_layers = blueprint.float32_layers;
-  const bool owns_weights = blueprint.profiles.size() == 1 && !blueprint.origin;
+  const bool may_shed_weights = !shares_weights && blueprint.profiles.size() == 1 && !blueprint.origin;
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
-    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, owns_weights);
+    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, may_shed_weights);
   }
 }
 
@@ -38,8 +39,8 @@ tune::CodeCache Engine::Impl::code() const {
 
 void Engine::Impl::write(const SaveOptions& options,
                          const std::function<void(std::span<const engine::Bytes>)>& sink) const {
-  profiles_.front().shed_weights.while_restored(
-      [&] { engine::write_engine(blueprint, code(), options, sink); });
+  engine::write_engine(blueprint, code(), options, sink,
+                       [&](engine::Bytes bytes) { return profiles_.front().shed_weights.restored(bytes); });
 }
 
 }  // namespace kiln

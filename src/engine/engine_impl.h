@@ -15,9 +15,10 @@ namespace kiln {
 
 class __attribute__((visibility("hidden"))) Engine::Impl {
  public:
-  /// The half of a build that depends on the device, which is also the whole of a load. Unless the engine is
-  /// refittable, nothing else may hold the weights of `source`.
-  Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options);
+  /// The half of a build that depends on the device, which is also the whole of a load. Without
+  /// `shares_weights`, nothing else may hold the weights of `source`.
+  Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options,
+       bool shares_weights = false);
 
   /// Checks `index`.
   const engine::CompiledProfile& profile(int index) const;
@@ -38,9 +39,9 @@ class __attribute__((visibility("hidden"))) Engine::Impl {
 namespace engine {
 
 /// A build, on an open device.
-Engine build_on(Network network, std::shared_ptr<tune::Backend> backend, const BuildOptions& options);
+Engine build_on(Network network, const std::shared_ptr<tune::Backend>& backend, const BuildOptions& options);
 /// The same from an optimised graph, with the sizes given to tune for. Others are guessed.
-Engine compile(const ir::Graph& graph, Bindings sizes, std::shared_ptr<tune::Backend> backend,
+Engine compile(const ir::Graph& graph, Bindings sizes, const std::shared_ptr<tune::Backend>& backend,
                const BuildOptions& options);
 
 /// A load, on an open device.

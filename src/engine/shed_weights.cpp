@@ -1,7 +1,9 @@
 #include "engine/shed_weights.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "support/error.h"
 #include "support/memory.h"
 
 namespace kiln::engine {
@@ -48,18 +50,24 @@ void ShedWeights::shed(const Layer& layer) {
     const Tensor& original = layer.constants()[operand];
     if (!read_once_.contains(original.data()) || !kernel->can_unpack(operand)) continue;
     const std::scoped_lock lock(mutex_);
-    shed_.push_back({kernel, operand, original});
+    shed_[original.bytes().data()] = {kernel, operand, original.byte_size()};
     discard_pages(original.bytes());
   }
 }
 
-void ShedWeights::while_restored(const std::function<void()>& read) const {
-  std::unique_lock lock(mutex_);
-  if (shed_.empty()) lock.unlock();
-  for (const auto& [kernel, operand, original] : shed_)
-    kernel->unpack(operand, const_cast<void*>(original.data()));
-  read();
-  for (const Weight& weight : shed_) discard_pages(weight.original.bytes());
+std::optional<Tensor> ShedWeights::restored(Bytes constant) const {
+  const auto first = shed_.lower_bound(constant.data());
+  const auto last = shed_.lower_bound(constant.data() + constant.size());
+  if (first == last) return std::nullopt;
+  Tensor whole(DataType::UInt8, {std::ssize(constant)});
+  const std::span<std::byte> bytes = whole.mutable_values<std::byte>();
+  if (first->second.bytes != constant.size()) std::ranges::copy(constant, bytes.begin());
+  for (const auto& [original, weight] : std::ranges::subrange(first, last)) {
+    const auto offset = static_cast<std::size_t>(original - constant.data());
+    ensure(offset + weight.bytes <= bytes.size(), "a layer's weights lie within one constant");
+    weight.kernel->unpack(weight.operand, &bytes[offset]);
+  }
+  return whole;
 }
 
 }  // namespace kiln::engine

@@ -12,6 +12,7 @@ namespace {
 using ir::ScalarFn;
 
 constexpr float kLargestHalf = 65504;
+constexpr std::string_view kAskedFor = "the build options or the accuracy budget keep it so";
 
 bool is_matrix_operand(const ir::Node& node, std::size_t operand) { return is_product(node) && operand < 3; }
 
@@ -93,11 +94,37 @@ bool StorageTypes::keeps_float32(const ir::Node& node) const {
                              [&](const std::string& name) { return policy_.float32_layers.contains(name); });
 }
 
-// An outer product gains nothing from tensor cores, and is how models turn positions into angles, which 16
-// bits would ruin.
+std::string_view StorageTypes::float32_reason(const ir::Node& node, bool is_stored) const {
+  if (!is_short_float(policy_.float32_storage) || node.result_count() == 0 ||
+      node.result()->element() != DataType::Float32 || is_empty(node.result()) ||
+      analysis_[node.result()].constant)
+    return {};
+  if (is_product(node)) return may_be_narrow(node) ? "" : reason_against_narrow_operands(node);
+  const Traits& traits = traits_.at(node.result());
+  if (!is_stored || traits.exact || !traits.follows_product) return {};
+  if (keeps_float32(node)) return kAskedFor;
+  if (traits.huge) return "its result may overflow";
+  return traits.has_foreign_term && traits.feeds_softmax ? "its result is a softmax's scores, perhaps masked"
+                                                         : "";
+}
+
 bool StorageTypes::may_be_narrow(const ir::Node& node) const {
-  return is_product(node) && !keeps_float32(node) &&
-         (node.as<ir::MatMul>() == nullptr || node.operand(0)->shape().back() != 1);
+  return traits_.at(node.result()).is_narrow_product;
+}
+
+std::string_view StorageTypes::reason_against_narrow_operands(const ir::Node& product) const {
+  if (keeps_float32(product)) return kAskedFor;
+  // That gains nothing from tensor cores, and is how models turn positions into angles, which 16 bits would
+  // ruin.
+  if (product.as<ir::MatMul>() != nullptr && product.operand(0)->shape().back() == 1)
+    return "it is an outer product";
+  for (std::size_t index = 0; index < product.operands().size(); ++index) {
+    const ir::Value* operand = product.operand(index);
+    if (policy_.float32_storage == DataType::Float16 && is_matrix_operand(product, index) &&
+        operand->element() == DataType::Float32 && analysis_[operand].constant && is_huge(operand))
+      return "its weights are beyond float16's range";
+  }
+  return {};
 }
 
 StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
@@ -105,7 +132,10 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
   Traits traits = {.exact = category == Category::Host, .full_width = category == Category::Irregular};
   if (category == Category::Host || !is_short_float(policy_.float32_storage)) return traits;
   if (is_empty(node.result()) || analysis_[node.result()].constant) return traits;
-  if (is_product(node)) return {.follows_product = may_be_narrow(node)};
+  if (is_product(node)) {
+    const bool is_narrow = reason_against_narrow_operands(node).empty();
+    return {.follows_product = is_narrow, .is_narrow_product = is_narrow};
+  }
 
   traits.huge = makes_huge(node);
   for (const ir::Value* operand : node.operands()) {
@@ -122,9 +152,13 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
 
 bool StorageTypes::is_huge(const ir::Value* value) const {
   if (!analysis_[value].constant) return traits_.at(value).huge;
-  return std::ranges::any_of(analysis_.elements(value).values<float>(), [](float element) {
-    return std::abs(element) > kLargestHalf && std::isfinite(element);
-  });
+  // This reads every weight, so it has no branch.
+  int found = 0;
+  for (const float element : analysis_.elements(value).values<float>()) {
+    const float magnitude = std::abs(element);
+    found |= static_cast<int>(magnitude > kLargestHalf) & static_cast<int>(magnitude < INFINITY);
+  }
+  return found != 0;
 }
 
 // Its users must have been noted.

@@ -18,6 +18,8 @@ class StorageTypes {
   DataType for_operand(const ir::Node& node, std::size_t operand) const;
   /// What stands for `type` on the target.
   DataType legal(DataType type) const;
+  /// Why a node reads or stores float32 where the policy would allow 16 bits, if it does.
+  std::string_view float32_reason(const ir::Node& node, bool is_stored) const;
 
  private:
   struct Traits {
@@ -27,6 +29,8 @@ class StorageTypes {
     bool huge = false;
     /// Has a term that is neither constant nor from a product, and so might be the caller's mask.
     bool has_foreign_term = false;
+    /// The result of a product whose operands may have 16 bits.
+    bool is_narrow_product = false;
     bool feeds_softmax = false;
     bool feeds_matrix = false;
     /// Has a buffer of its declared type whatever we choose.
@@ -37,6 +41,7 @@ class StorageTypes {
 
   bool keeps_float32(const ir::Node& node) const;
   bool may_be_narrow(const ir::Node& node) const;
+  std::string_view reason_against_narrow_operands(const ir::Node& product) const;
   Traits derive(const ir::Node& node) const;
   bool is_huge(const ir::Value* value) const;
   void note_operands(const ir::Node& node);

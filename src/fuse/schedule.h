@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -79,6 +81,8 @@ struct Schedule {
   std::vector<BufferId> inputs;
   std::vector<BufferId> outputs;
   std::vector<ir::Guard> guards;
+  /// By the network's layer, those of regions included: why it does without the policy's 16-bit storage.
+  std::map<std::string, std::string_view> float32_reasons;
 };
 
 /// Fuses any valid graph into layers. The same graph and policy always give the same schedule.

@@ -140,15 +140,11 @@ Exprs run_directions(const Call& call, const Cell& cell, std::span<const Activat
     return biases ? product + split(pick(biases, 0, directions.first + i), 0, {width, width})[0] : product;
   });
 
-  const Shape state_shape = {directions.count(), x.dim(1), hidden};
   Exprs state;
   for (int i = 0; i < cell.state_count; ++i) {
-    Expr given = call.optional_input(5 + i);
-    if (given && call.flag("layout"))
-      given = transpose(require_rank(given, 3, "an initial state"), {1, 0, 2});
-    state.push_back(given ? require_shape(directions.own(given), state_shape,
-                                          "an initial state must match the batch and the weights")
-                          : emitter.filled(x.type(), state_shape, 0));
+    const Expr given = call.optional_input(5 + i);
+    state.push_back(given ? directions.own(call.flag("layout") ? transpose(given, {1, 0, 2}) : given)
+                          : emitter.filled(x.type(), {directions.count(), x.dim(1), hidden}, 0));
   }
 
   // The weights go in whole, so that constants stay constants inside.
@@ -197,6 +193,16 @@ Items recurrent(const Call& call, const Cell& cell) {
   const Dim hidden = call.has("hidden_size") ? call.integer("hidden_size") : call.input(2).dim(2);
   require_shape(call.input(1), {directions, cell.gate_count * hidden, x.dim(2)}, "W must match the layer");
   require_shape(call.input(2), {directions, cell.gate_count * hidden, hidden}, "R must match the layer");
+  const auto require_if_given = [&](int input, const Shape& shape, std::string_view what) {
+    if (call.optional_input(input)) require_shape(call.input(input), shape, what);
+  };
+  require_if_given(3, {directions, 2 * cell.gate_count * hidden}, "B must match the layer");
+  require_if_given(7, {directions, 3 * hidden}, "P must match the layer");
+  for (int i = 0; i < cell.state_count; ++i) {
+    require_if_given(5 + i,
+                     batch_first ? Shape{x.dim(1), directions, hidden} : Shape{directions, x.dim(1), hidden},
+                     "an initial state must match the batch and the weights");
+  }
 
   const std::size_t per_direction = cell.activations.size();
   std::vector<std::string> names = call.texts("activations");

@@ -21,7 +21,7 @@ struct Arguments {
   std::span<void* const> operands;
   /// Aligned to 256 bytes. Unless the launch keeps it blank, it holds anything on entry and is not kept.
   void* scratch = nullptr;
-  /// The bytes there, if they are more than the launch needs.
+  /// The size of `scratch`; 0 means just what the launch asks for.
   std::size_t scratch_room = 0;
 };
 

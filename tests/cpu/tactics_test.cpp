@@ -365,6 +365,10 @@ TEST(Tactics, DepthFirstBetweenMatMulsAndIntoAnyEpilogue) {
   }
 }
 
+TEST(Tactics, LinksWhoseWeightsAreHandedOver) {
+  check("links", matmul({9, 5}, {5, 9}) + "%y = matmul(%r, %r)", 3);
+}
+
 TEST(Tactics, Epilogues) {
   const std::string norm = "input %x: float32[9,7,37]; %r = norm(%x) epsilon=1e-05 axes=";
   for (const auto& [family, anchor, shape] : std::vector<std::tuple<std::string, std::string, Extents>>{

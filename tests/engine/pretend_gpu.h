@@ -37,8 +37,9 @@ class PretendGpu final : public tune::Backend {
   std::string description() const override { return device; }
   std::string fingerprint() const override { return device; }
   fuse::Policy policy(Precision precision, bool allow_tf32, const Logger& logger) const override {
-    fuse::Policy policy = cpu_->policy(precision, allow_tf32, logger);
+    fuse::Policy policy = cpu_->policy(Precision::Float32, allow_tf32, logger);
     policy.most_links = 1;
+    if (precision == Precision::Float16) policy = {.float32_storage = DataType::Float16};
     return policy;
   }
 

@@ -156,6 +156,8 @@ constexpr Flag kPrecision[] = {
      [](Options& o, const Argument& a) {
        o.layer_types.constraints = static_cast<Constraints>(a.choice(kConstraints));
      }},
+    {"--tolerance", "ERROR", Build, "Keep in float32 the layers that put an output further from fp32's",
+     [](Options& o, const Argument& a) { o.build.tolerance = a.amount(); }},
     {"--layerPrecisions", "LAYER:fp32,...", Build, "Keep layers in float32",
      [](Options& o, const Argument& a) { o.layer_types.precisions = parse_layer_types(a); }},
     {"--layerOutputTypes", "LAYER:fp32,...", Build, "Keep the results of layers in float32",

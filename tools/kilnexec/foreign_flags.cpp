@@ -38,7 +38,7 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--tacticSources", "CUBLAS|EDGE_MASK_CONVOLUTIONS|JIT_CONVOLUTIONS", Unnecessary,
      "no tactic comes from this source"},
     {"--preview", "FEATURES", Unnecessary, "there are no preview features"},
-    {"--maxAuxStreams", "N", Unnecessary, "an inference uses only its own stream"},
+    {"--maxAuxStreams", "N", Unnecessary, "branches get streams of the context's own"},
     {"--persistentCacheRatio", "N", Unnecessary, "no kernel reserves part of the L2 cache"},
     {"--weightStreamingBudget", "-2|-1|100%", Unnecessary, kResidentWeights},
     {"--versionCompatible --vc", "", Unnecessary, "later releases load every engine"},

@@ -110,6 +110,7 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
   const std::string_view stop = early_stop(options);
   if (options.version_only && !is("--getPlanVersionOnly --loadEngine")) return "with --getPlanVersionOnly";
   if (stage == Stage::Build && !options.builds()) return "with --loadEngine";
+  if (is("--loadInputs --refPair") && options.build.tolerance && options.builds()) return {};
   if (!stop.empty() && (stage == Stage::Run || (is("--shapes") && !options.builds())))
     return text("with {}", stop);
 

@@ -25,6 +25,9 @@ template <int Rows, int Vectors>
 void multiply_tile(const Gemm& gemm, Index row, Prefetch prefetch) {
   RegisterTile<Rows, Vectors> sums;
   sums.fill(zero());
+  // With so few sums each would wait for itself, so the steps take turns between two sets.
+  constexpr bool kIsSmall = Rows * Vectors <= 4;
+  RegisterTile<Rows, Vectors> odd_sums = sums;
   const float* b = gemm.b;
   const Index begin = gemm.a_offset;
   const Index end = begin + gemm.depth;
@@ -39,18 +42,30 @@ void multiply_tile(const Gemm& gemm, Index row, Prefetch prefetch) {
         continue;
       }
     }
-    for (Index k = begin; k < end; ++k, b += Vectors * kLanes, prefetch.next += prefetch.step) {
-      __builtin_prefetch(prefetch.next, 0, 2);
+    const auto add_step = [&](RegisterTile<Rows, Vectors>& to, Index k) KILN_INLINE_LAMBDA {
       Vector weights[Vectors];
       KILN_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
       KILN_UNROLL for (int r = 0; r < Rows; ++r) {
         const Vector element = splat(a[r][k]);
-        KILN_UNROLL for (int v = 0; v < Vectors; ++v) {
-          sums.at[r][v] = hn::MulAdd(element, weights[v], sums.at[r][v]);
-        }
+        KILN_UNROLL for (int v = 0; v < Vectors; ++v) to.at[r][v] =
+            hn::MulAdd(element, weights[v], to.at[r][v]);
+      }
+      b += Vectors * kLanes;
+    };
+    Index k = begin;
+    if constexpr (kIsSmall) {
+      for (; k + 2 <= end; k += 2) {
+        add_step(sums, k);
+        add_step(odd_sums, k + 1);
       }
     }
+    for (; k < end; ++k, prefetch.next += prefetch.step) {
+      __builtin_prefetch(prefetch.next, 0, 2);
+      add_step(sums, k);
+    }
   }
+  if constexpr (kIsSmall)
+    sums.update([&](Vector x, int r, int c) KILN_INLINE_LAMBDA { return x + odd_sums.at[r][c / kLanes]; });
   if (gemm.partial != nullptr)
     sums.add(gemm.partial + row * gemm.partial_stride, gemm.partial_stride, Whole{});
   sums.finish(gemm.to, row, 0, Whole{});

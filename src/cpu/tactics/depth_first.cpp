@@ -321,6 +321,7 @@ class DepthFirstPass final : public Pass {
 void plan_depth_first(Plan& plan, const Request& request) {
   const std::optional<std::size_t> filter = filter_of(plan.problem(), plan.target());
   if (!filter || !has_lines(request.links[*filter].problem, plan.simd())) return plan_links(plan, request);
+  for (const Link& link : request.links) plan_packing(plan, link);
   plan.add<DepthFirstPass>(request, *filter);
 }
 

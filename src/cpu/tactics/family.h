@@ -40,6 +40,8 @@ struct Link {
   const Family* family = nullptr;
   tune::Tactic tactic;
   int packed_operand = 0;
+  /// Only if its weights are not constant.
+  std::shared_ptr<const Packer> late_packer;
 };
 
 struct Parameter {
@@ -82,6 +84,8 @@ extern const Family kAttentionFamily;
 extern const Family kScalarFamily;
 extern const Family kIrregularFamily;
 
+/// Adds a pass that packs the link's weights, if they were not packed in advance.
+void plan_packing(Plan& plan, const Link& link);
 /// Plans the links of a chain one after another.
 void plan_links(Plan& plan, const Request& request);
 

@@ -111,7 +111,7 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
   note(&Settings::getProfileStream, "setProfileStream", "tactics are timed in a stream of the builder's own");
   note(&Settings::getTilingOptimizationLevel, "setTilingOptimizationLevel", "tile sizes are always tuned");
   note(&Settings::getL2LimitForTiling, "setL2LimitForTiling", "tile sizes are always tuned");
-  note(&Settings::getMaxAuxStreams, "setMaxAuxStreams", "an inference uses one stream");
+  note(&Settings::getMaxAuxStreams, "setMaxAuxStreams", "branches get streams of the context's own");
   note(&Settings::getHardwareCompatibilityLevel, "setHardwareCompatibilityLevel", kPortable);
   note(&Settings::getDLACore, "setDLACore", "no layer runs on the DLA");
   note(&Settings::getQuantizationFlags, "setQuantizationFlags", "nothing is calibrated");

@@ -287,7 +287,7 @@ bool IExecutionContext::setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept 
 }
 
 void IExecutionContext::setAuxStreams(cudaStream_t* /*auxStreams*/, int32_t nbStreams) noexcept {
-  if (nbStreams > 0) log().note_idle("setAuxStreams", "an inference uses one stream");
+  if (nbStreams > 0) log().note_idle("setAuxStreams", "branches get streams of the context's own");
 }
 
 bool IExecutionContext::setCommunicator(void* /*communicator*/) noexcept {
