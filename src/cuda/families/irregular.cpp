@@ -71,11 +71,16 @@ Plan plan_scatter(const fuse::Problem& problem, const ir::Scatter& scatter, cons
   const fuse::View& result = problem.outputs[0];
   const Dim elements = product(result.shape);
   const Dim updates = product(problem.inputs[1].shape);
+  constexpr std::int64_t kWordBytes = 4;
+  const auto element_bytes = static_cast<std::int64_t>(size_of(problem.type_of(result)));
+  const bool swaps_words = scatter.combine != ir::Combine::Replace && element_bytes < kWordBytes;
+  const std::int64_t elements_in_word = swaps_words ? kWordBytes / element_bytes : 1;
   const auto start = [&] {
     JobWriter job(problem, IndexWidth::Wide, "scatter.cuh", kThreads);
     job.type("Result", problem.type_of(result));
     job.pointer("result", result);
     job.size("elements", elements);
+    job.constant("kElementsInWord", elements_in_word);
     return job;
   };
   JobWriter copy = start();
@@ -90,11 +95,16 @@ Plan plan_scatter(const fuse::Problem& problem, const ir::Scatter& scatter, cons
           ? "void"
           : kiln::format("statistic::{}<{}>", kStatistics[static_cast<int>(scatter.combine)],
                          device_type(compute_type(problem.type_of(result))));
-  return {.stages = {
-              std::move(copy).finish("kiln_scatter_copy", "copy_data<Job>(p)",
-                                     looping_grid(ceil_div(elements, kThreads), device)),
-              std::move(update).finish("kiln_scatter", kiln::format("scatter_updates<Job, {}>(p)", statistic),
-                                       looping_grid(ceil_div(updates, kThreads), device))}};
+  Plan plan = {.stages = {std::move(copy).finish("kiln_scatter_copy", "copy_data<Job>(p)",
+                                                 looping_grid(ceil_div(elements, kThreads), device)),
+                          std::move(update).finish("kiln_scatter",
+                                                   kiln::format("scatter_updates<Job, {}>(p)", statistic),
+                                                   looping_grid(ceil_div(updates, kThreads), device))}};
+  const Dim tail = elements - floor_div(elements, elements_in_word) * elements_in_word;
+  if (tail == 0) return plan;
+  plan.stages.push_back(start().finish("kiln_scatter_tail", "copy_tail<Job>(p)", min(tail, 1)));
+  plan.scratch_bytes = kWordBytes;
+  return plan;
 }
 
 Plan plan_sort(const fuse::Problem& problem, const ir::Sort& sort, const DeviceInfo& device) {

@@ -35,12 +35,25 @@ KILN_DEVICE void combine_atomically(Stored* element, T update) {
   }
 }
 
+/// The elements from this one on do not fill a word. Lest swapping it reach past the result's end, they are
+/// in scratch memory until `copy_tail`.
+template <class Job>
+KILN_DEVICE Index tail_start(const Params& p) {
+  return Job::elements(p) / Job::kElementsInWord * Job::kElementsInWord;
+}
+
+template <class Job>
+KILN_DEVICE typename Job::Result* home_of(const Params& p, Index i) {
+  if (Job::kElementsInWord == 1 || i < tail_start<Job>(p)) return Job::result(p) + i;
+  return static_cast<typename Job::Result*>(p.scratch) + (i - tail_start<Job>(p));
+}
+
 template <class Job>
 KILN_DEVICE void copy_data(const Params& p) {
   release_dependents();
   await_inputs();
   for_each_in_grid(Job::elements(p),
-                   [&](Index i) { Job::result(p)[i] = convert<typename Job::Result>(Job::data(p)[i]); });
+                   [&](Index i) { *home_of<Job>(p, i) = convert<typename Job::Result>(Job::data(p)[i]); });
 }
 
 /// `Statistic` is void to replace.
@@ -51,13 +64,21 @@ KILN_DEVICE void scatter_updates(const Params& p) {
   await_inputs();
   if (Job::elements(p) == 0) return;
   for_each_in_grid(Job::update_count(p), [&](Index i) {
-    Result* element = Job::result(p) + Job::target(p, i);
+    Result* element = home_of<Job>(p, Job::target(p, i));
     if constexpr (kSame<Statistic, void>) {
       *element = convert<Result>(Job::updates(p)[i]);
     } else {
       combine_atomically<Statistic>(element, convert<ComputeType<Result>>(Job::updates(p)[i]));
     }
   });
+}
+
+template <class Job>
+KILN_DEVICE void copy_tail(const Params& p) {
+  release_dependents();
+  await_inputs();
+  const Index i = tail_start<Job>(p) + threadIdx.x;
+  if (i < Job::elements(p)) Job::result(p)[i] = *home_of<Job>(p, i);
 }
 
 }  // namespace kiln
