@@ -109,6 +109,8 @@ class Backend final : public tune::Backend {
     return least;
   }
 
+  void end_tuning() override { return_freed_memory(); }
+
   tune::Difference compare(DataType type, const void* actual, const void* expected,
                            std::int64_t count) override {
     tune::Difference difference;

@@ -1,5 +1,6 @@
 #include "support/memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -29,6 +30,12 @@ std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
   }
   if (is_large) madvise(address, bytes, MADV_HUGEPAGE);
   return {address, [](void* owned) { std::free(owned); }};
+}
+
+void return_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 void discard_pages(std::span<const std::byte> bytes) {

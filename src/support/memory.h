@@ -15,6 +15,9 @@ std::shared_ptr<void> allocate_aligned(std::size_t bytes);
 /// written again, and a mapped file is read again.
 void discard_pages(std::span<const std::byte> bytes);
 
+/// Gives the system the memory that has been freed, where the C library would keep it.
+void return_freed_memory();
+
 /// Throws an out-of-memory Error that needs no memory.
 [[noreturn]] void fail_out_of_host_memory();
 

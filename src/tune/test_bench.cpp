@@ -185,7 +185,7 @@ std::byte* TestBench::random_elements(DataType type, std::size_t bytes) {
 
 void TestBench::poison(DeviceMemory& memory, std::size_t bytes) {
   constexpr std::int64_t kBlockBytes = 64 << 10;
-  constexpr std::size_t kPoisonBytes = 8 << 20;
+  constexpr std::size_t kPoisonBytes = 1 << 20;
   if (!holds(memory, bytes)) {
     memory = {};
     memory = backend_.allocate(std::max<std::size_t>(bytes, kAlignment));

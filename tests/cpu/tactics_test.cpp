@@ -309,13 +309,14 @@ TEST(Tactics, Attention) {
 std::string link(const std::string& name, const std::string& from, const Windowed& window,
                  std::int64_t outputs, std::int64_t groups, int activation) {
   const Extents weights = {outputs, window.size[0], window.size[1], window.x.back() / groups};
-  const std::array<std::string, 3> endings = {
-      "%{0}l = constant float32[] {{-0.5}}; %{0} = max(%{0}s, %{0}l);",
-      "%{0}g = sigmoid(%{0}s); %{0} = mul(%{0}s, %{0}g);", "%{0} = neg(%{0}s);"};
+  const std::array endings = {
+      kiln::format("%{0}l = constant float32[] {{-0.5}}; %{0} = max(%{0}s, %{0}l);", name),
+      kiln::format("%{0}g = sigmoid(%{0}s); %{0} = mul(%{0}s, %{0}g);", name),
+      kiln::format("%{0} = neg(%{0}s);", name)};
   return kiln::format("input %{0}w: float32{1}; %{0}c = conv(%{2}, %{0}w) {3} groups={4};", name, weights,
                       from, window.attributes(), groups) +
          kiln::format("input %{0}b: float32[1,1,1,{1}]; %{0}s = add(%{0}c, %{0}b);", name, outputs) +
-         fmt::format(fmt::runtime(endings.at(activation % endings.size())), name);
+         endings.at(activation % endings.size());
 }
 
 Windowed square(const Extents& x, std::int64_t size, std::int64_t stride, std::int64_t pad) {
