@@ -22,7 +22,7 @@ def set_accuracy_options(
     ):
         raise InvalidArgumentError(f"float32_layers must be a list of node names, not {float32_layers!r}")
     options.set_float32_layers(list(float32_layers))
-    if isinstance(tolerance, numbers.Real):
+    if isinstance(tolerance, numbers.Real) and not isinstance(tolerance, bool):
         options.tolerance = float(tolerance)
     elif tolerance is not None:
         raise InvalidArgumentError(f"tolerance must be a number or None, not {tolerance!r}")

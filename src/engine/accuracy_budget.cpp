@@ -14,6 +14,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+bool has_nan(const Tensor& value) {
+  if (!is_float(value.type())) return false;
+  const Tensor wide = value.converted(DataType::Float32);
+  return std::ranges::any_of(wide.values<float>(), [](float element) { return std::isnan(element); });
+}
+
 /// The relative L2 error of floats, and the share of other elements that differ.
 double error_of(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return kInfinity;
@@ -35,54 +41,75 @@ double error_of(const Tensor& actual, const Tensor& expected) {
                                    : differing / static_cast<double>(got.size());
 }
 
-/// On the first profile that takes it.
-TensorMap run_sample(const Engine& engine, const TensorMap& sample, std::size_t number) {
-  for (int profile = 0;; ++profile) {
-    try {
-      return engine.create_context(profile).run(sample);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::InvalidArgument) throw;
-      if (profile + 1 == engine.profile_count())
-        fail(error.kind(), "calibration sample {}: {}", number, error.what());
-    }
-  }
-}
-
 struct Verdict {
   double error = 0;
   /// The one with that error.
   std::string output;
 };
 
+/// Each sample on each profile that takes it, since profiles have kernels of their own.
 class Reference {
  public:
-  Reference(const Engine& exact, std::span<const TensorMap> samples) : samples_(samples) {
-    for (const TensorMap& sample : samples) expected_.push_back(run_sample(exact, sample, expected_.size()));
+  Reference(const Engine& exact, const BuildOptions& options) : options_(options) {
+    for (std::size_t number = 0; number < options.calibration.size(); ++number) add_checks(exact, number);
+    for (int profile = 0; profile < exact.profile_count(); ++profile) {
+      if (std::ranges::count(checks_, profile, &Check::profile) == 0)
+        log(options.logger, Severity::Warning,
+            "no calibration sample fits profile {}, so its accuracy is unchecked", profile);
+    }
   }
 
-  /// The worst of any output on any sample.
+  /// The worst of any output.
   Verdict judge(const Engine& engine) const {
     Verdict worst;
-    for (std::size_t i = 0; i < samples_.size() && worst.error < kInfinity; ++i) {
+    for (const auto& [sample, profile, expected] : checks_) {
       TensorMap outputs;
       try {
-        outputs = run_sample(engine, samples_[i], i);
+        outputs = engine.create_context(profile).run(*sample);
       } catch (const Error& error) {
         // Rounding has led to sizes that the model cannot go on with.
         if (error.kind() != ErrorKind::InvalidArgument) throw;
-        return {kInfinity, expected_[i].begin()->first};
+        return {kInfinity, expected.begin()->first};
       }
       for (const auto& [name, actual] : outputs) {
-        if (const double error = error_of(actual, expected_[i].at(name)); error > worst.error)
+        if (const double error = error_of(actual, expected.at(name)); error > worst.error)
           worst = {error, name};
       }
+      if (worst.error == kInfinity) break;
     }
     return worst;
   }
 
  private:
-  std::span<const TensorMap> samples_;
-  std::vector<TensorMap> expected_;
+  struct Check {
+    const TensorMap* sample = nullptr;
+    int profile = 0;
+    TensorMap expected;
+  };
+
+  void add_checks(const Engine& exact, std::size_t number) {
+    const TensorMap& sample = options_.calibration[number];
+    std::vector<std::string> refusals;
+    for (int profile = 0; profile < exact.profile_count(); ++profile) {
+      try {
+        checks_.push_back({&sample, profile, exact.create_context(profile).run(sample)});
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::InvalidArgument) throw;
+        refusals.push_back(exact.profile_count() > 1 ? kiln::format("profile {}: {}", profile, error.what())
+                                                     : error.what());
+      }
+    }
+    if (std::ssize(refusals) == exact.profile_count())
+      fail(ErrorKind::InvalidArgument, "calibration sample {}: {}", number, join(refusals, "; "));
+    for (const auto& [name, value] : checks_.back().expected) {
+      if (has_nan(value))
+        log(options_.logger, Severity::Warning,
+            "calibration sample {}: the output '{}' holds a NaN even in float32", number, name);
+    }
+  }
+
+  const BuildOptions& options_;
+  std::vector<Check> checks_;
 };
 
 /// The network's layers that compute float32 values, in order.
@@ -102,33 +129,28 @@ void collect_layers(const ir::Graph& graph, std::unordered_set<std::string>& see
 class Search {
  public:
   Search(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make)
-      : blueprint_(blueprint),
-        options_(options),
-        make_(make),
-        reference_(make(exact(), false), options.calibration) {
+      : blueprint_(blueprint), options_(options), make_(make), reference_(make(exact(), false), options) {
     std::unordered_set<std::string> seen(blueprint.float32_layers.begin(), blueprint.float32_layers.end());
     if (blueprint.precision == Precision::Float32) return;
     for (const Profile& profile : blueprint.profiles) collect_layers(profile.graph, seen, candidates_);
   }
 
   Engine run() {
+    // Tuned kernels round otherwise than the trials' do, so a narrow pass may not hold.
+    constexpr double kSaferShare = 0.8;
     const double tolerance = options_.tolerance.value_or(0);
     const Verdict unaided = try_raising({});
-    Verdict verdict;
-    // Tuned kernels round otherwise than the trials' do, so a narrow pass may not hold.
-    for (const double share : {1.0, 0.8, 0.0}) {
-      const Layers raised = unaided.error <= share * tolerance ? Layers() : least_to_raise(share * tolerance);
-      Engine engine = make_(with(raised), true);
-      verdict = reference_.judge(engine);
-      if (verdict.error > tolerance) continue;
-      report(unaided, verdict, raised);
-      return engine;
+    for (const double limit : {tolerance, kSaferShare * tolerance}) {
+      const Layers raised = unaided.error <= limit ? Layers() : least_to_raise(limit);
+      if (std::optional<Engine> engine = finish(raised, unaided)) return std::move(*engine);
     }
+    allows_tf32_ = false;
+    if (std::optional<Engine> engine = finish({candidates_.begin(), candidates_.end()}, unaided))
+      return std::move(*engine);
     fail(ErrorKind::InvalidArgument,
-         "the accuracy budget of {:g} cannot be met: in float32 throughout, the output '{}' still has an "
-         "error "
-         "of {:.2g} from the order of its sums",
-         tolerance, verdict.output, verdict.error);
+         "the accuracy budget of {:g} cannot be met: in float32 throughout, the order of its sums "
+         "still gives the output '{}' an error of {:.2g}",
+         tolerance, reached_.output, reached_.error);
   }
 
  private:
@@ -149,8 +171,24 @@ class Search {
   }
 
   Verdict try_raising(const Layers& raised) {
+    report_progress();
     ++trials_;
     return reference_.judge(make_(with(raised), false));
+  }
+
+  void report_progress() const {
+    if (options_.progress) options_.progress({"Meeting the accuracy budget", settled_, candidates_.size()});
+  }
+
+  /// The tuned engine, if it is within the tolerance.
+  std::optional<Engine> finish(const Layers& raised, const Verdict& unaided) {
+    settled_ = candidates_.size();
+    report_progress();
+    Engine engine = make_(with(raised), true);
+    reached_ = reference_.judge(engine);
+    if (reached_.error > options_.tolerance) return std::nullopt;
+    report(unaided, raised);
+    return engine;
   }
 
   /// Begins with every layer raised, and lowers ever shorter stretches of them for as long as the error
@@ -158,10 +196,8 @@ class Search {
   Layers least_to_raise(double limit) {
     Layers raised(candidates_.begin(), candidates_.end());
     allows_tf32_ = allows_tf32_ && try_raising(raised).error <= limit;
-    if (limit == 0) return raised;
     std::deque<std::span<const std::string>> stretches = {candidates_};
-    for (std::size_t settled = 0; !stretches.empty(); stretches.pop_front()) {
-      if (options_.progress) options_.progress({"Meeting the accuracy budget", settled, candidates_.size()});
+    for (settled_ = 0; !stretches.empty(); stretches.pop_front()) {
       const std::span<const std::string> stretch = stretches.front();
       Layers fewer = raised;
       for (const std::string& layer : stretch) fewer.erase(layer);
@@ -172,16 +208,16 @@ class Search {
         stretches.push_back(stretch.subspan(stretch.size() / 2));
         continue;
       }
-      settled += stretch.size();
+      settled_ += stretch.size();
     }
     return raised;
   }
 
-  void report(const Verdict& unaided, const Verdict& reached, const Layers& raised) const {
+  void report(const Verdict& unaided, const Layers& raised) const {
     const bool drops_tf32 = allows_tf32_ != blueprint_.allow_tf32;
     if (raised.empty() && !drops_tf32) {
       return log(options_.logger, Severity::Info, "Accuracy budget: met as it is, with an error of {:.2g}",
-                 reached.error);
+                 reached_.error);
     }
     std::vector<std::string> changes;
     for (const std::string& layer : candidates_) {
@@ -191,7 +227,7 @@ class Search {
     log(options_.logger, Severity::Warning,
         "the output '{}' had an error of {:.2g}; the accuracy budget brought the worst to {:.2g} in {} "
         "trials, with {}",
-        unaided.output, unaided.error, reached.error, trials_, join(changes, ", "));
+        unaided.output, unaided.error, reached_.error, trials_, join(changes, ", "));
   }
 
   const Blueprint& blueprint_;
@@ -201,6 +237,10 @@ class Search {
   std::vector<std::string> candidates_;
   bool allows_tf32_ = blueprint_.allow_tf32;
   int trials_ = 0;
+  /// The candidates whose precision is decided.
+  std::size_t settled_ = 0;
+  /// By the last tuned engine.
+  Verdict reached_;
 };
 
 }  // namespace
@@ -217,9 +257,7 @@ void check_accuracy_options(const BuildOptions& options) {
     fail(ErrorKind::InvalidArgument, "a tolerance needs sample inputs, but the calibration data is empty");
   for (std::size_t number = 0; number < options.calibration.size(); ++number) {
     for (const auto& [name, value] : options.calibration[number]) {
-      if (!is_float(value.type())) continue;
-      const Tensor wide = value.converted(DataType::Float32);
-      if (std::ranges::any_of(wide.values<float>(), [](float element) { return std::isnan(element); }))
+      if (has_nan(value))
         fail(ErrorKind::InvalidArgument, "calibration sample {}: input '{}' holds a NaN", number, name);
     }
   }

@@ -171,12 +171,18 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
   if (options.timing_cache) tuning.timings = options.timing_cache->impl().get();
 
   const bool has_budget = options.tolerance.has_value();
+  Clock::time_point tuning_paused = Clock::now();
   const auto make = [&](engine::Blueprint source, bool is_final) {
+    // The accuracy budget's trials are not charged to the time budget.
+    if (is_final && tuning.deadline) *tuning.deadline += Clock::now() - tuning_paused;
     const tune::TuneOptions untimed{.may_time = false, .logger = {Severity::Error}};
     for (engine::Profile& profile : source.profiles) profile.specialises = profile.specialises && is_final;
     auto made =
         std::make_shared<Engine::Impl>(std::move(source), backend, is_final ? tuning : untimed, has_budget);
-    if (is_final) log_tally(*made, options);
+    if (is_final) {
+      log_tally(*made, options);
+      tuning_paused = Clock::now();
+    }
     return Engine(std::move(made));
   };
   Engine engine =

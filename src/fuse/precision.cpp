@@ -94,15 +94,15 @@ bool StorageTypes::keeps_float32(const ir::Node& node) const {
                              [&](const std::string& name) { return policy_.float32_layers.contains(name); });
 }
 
-std::string_view StorageTypes::float32_reason(const ir::Node& node, bool is_stored) const {
-  if (!is_short_float(policy_.float32_storage) || node.result_count() == 0 ||
-      node.result()->element() != DataType::Float32 || is_empty(node.result()) ||
-      analysis_[node.result()].constant)
+std::string_view StorageTypes::float32_reason(const ir::Node& node, bool stores_float32) const {
+  if (!is_short_float(policy_.float32_storage) || node.result()->element() != DataType::Float32 ||
+      is_empty(node.result()) || analysis_[node.result()].constant)
     return {};
   if (is_product(node)) return may_be_narrow(node) ? "" : reason_against_narrow_operands(node);
   const Traits& traits = traits_.at(node.result());
-  if (!is_stored || traits.exact || !traits.follows_product) return {};
+  if (!stores_float32 || traits.exact) return {};
   if (keeps_float32(node)) return kAskedFor;
+  if (!traits.follows_product) return {};
   if (traits.huge) return "its result may overflow";
   return traits.has_foreign_term && traits.feeds_softmax ? "its result is a softmax's scores, perhaps masked"
                                                          : "";

@@ -19,7 +19,7 @@ class StorageTypes {
   /// What stands for `type` on the target.
   DataType legal(DataType type) const;
   /// Why a node reads or stores float32 where the policy would allow 16 bits, if it does.
-  std::string_view float32_reason(const ir::Node& node, bool is_stored) const;
+  std::string_view float32_reason(const ir::Node& node, bool stores_float32) const;
 
  private:
   struct Traits {

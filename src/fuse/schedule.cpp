@@ -55,8 +55,10 @@ class Scheduler {
   std::map<std::string, std::string_view> float32_reasons() {
     std::map<std::string, std::string_view> reasons;
     for (const ir::Node* node : analysis_.nodes()) {
-      const bool is_stored = node->result_count() > 0 && !buffers_.of(node->result()).empty();
-      const std::string_view reason = types_.float32_reason(*node, is_stored);
+      if (node->result_count() == 0) continue;
+      const auto is_float32 = [&](BufferId id) { return buffers_[id].type.element == DataType::Float32; };
+      const std::string_view reason =
+          types_.float32_reason(*node, std::ranges::any_of(buffers_.of(node->result()), is_float32));
       if (reason.empty()) continue;
       for (const std::string& source : node->sources) reasons.emplace(source, reason);
     }

@@ -125,6 +125,9 @@ class Sweep {
       return entry.second->operands() == node.operands() && ir::same_op(entry.second->op(), node.op());
     });
     if (found == last) return false;
+    // The precision that is asked of either layer must hold for the one that is left.
+    if (node.result_count() > 0 && computes(node) && is_float(node.result()->element()))
+      found->second->sources = merged_sources({node.sources, found->second->sources});
     for (std::size_t i = 0; i < node.result_count(); ++i) redirect(node.result(i), found->second->result(i));
     erase({&node});
     return true;

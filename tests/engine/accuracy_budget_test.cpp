@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "engine/engine_file.h"
 #include "engine/engine_impl.h"
@@ -89,6 +90,27 @@ TEST_F(AccuracyBudget, IsNotNeededForWeightsBeyondTheRangeOfFloat16) {
   ASSERT_THAT(in_float32(engine), ElementsAre("fc1"));
   EXPECT_THAT(engine.layers().end()[-2].float32_reason, HasSubstr("beyond float16's range"));
   EXPECT_TRUE(is_close(engine, gains, 0.01));
+}
+
+TEST_F(AccuracyBudget, GivesNoReasonForALayerThatStoresNoFloat32) {
+  options = {.precision = Precision::Float16, .logger = {Severity::Error}};
+  Network network = perceptron({1, 1});
+  std::next(network.layers().begin())->op = "Exp";
+  EXPECT_THAT(in_float32(build_on(network, gpu, options)), IsEmpty());
+}
+
+TEST_F(AccuracyBudget, KeepsALayerInFloat32WhenItMergesWithItsTwin) {
+  options = {.precision = Precision::Float16, .float32_layers = {"twin"}, .logger = {Severity::Error}};
+  Network network = perceptron({1});
+  network.mark_output(network.add("MatMul", std::vector(network.layers().front().inputs)), "z");
+  network.layers().back().name = "twin";
+  EXPECT_THAT(in_float32(build_on(network, gpu, options)), ElementsAre("fc0"));
+}
+
+TEST_F(AccuracyBudget, SaysWhichProfileNoSampleFits) {
+  options.profiles = {{{"x", ShapeRange::fixed({9, kWidth})}}, std::exchange(options.shapes, {})};
+  build({1});
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("no calibration sample fits profile 0")));
 }
 
 TEST_F(AccuracyBudget, NamesTheFaultOfItsSamples) {
