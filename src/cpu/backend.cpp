@@ -1,17 +1,16 @@
 #include "cpu/backend.h"
 
 #include <chrono>
-#include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "cpu/kernel.h"
 #include "cpu/machine.h"
 #include "cpu/tactics/catalogue.h"
-#include "support/element.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/memory.h"
+#include "tune/difference.h"
 
 namespace kiln::cpu {
 namespace {
@@ -113,19 +112,7 @@ class Backend final : public tune::Backend {
 
   tune::Difference compare(DataType type, const void* actual, const void* expected,
                            std::int64_t count) override {
-    tune::Difference difference;
-    dispatch(type, [&]<class T>() {
-      for (std::int64_t i = 0; i < count; ++i) {
-        const auto got = convert<double>(static_cast<const T*>(actual)[i]);
-        const auto wanted = convert<double>(static_cast<const T*>(expected)[i]);
-        if (std::isfinite(wanted)) difference.squared_norm += wanted * wanted;
-        if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
-        const double error = got - wanted;
-        difference.squared_error +=
-            std::isnan(error) ? std::numeric_limits<double>::infinity() : error * error;
-      }
-    });
-    return difference;
+    return tune::compare_on_host(type, actual, expected, count);
   }
 
   DeviceMemory allocate(std::size_t bytes) override { return {allocate_aligned(bytes), bytes}; }

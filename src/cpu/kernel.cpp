@@ -113,15 +113,20 @@ bool covers_operand(const fuse::Problem& problem, const fuse::View& view) {
   return view.offset == 0 && count_of(view.shape) > 0 && problem.operands[view.operand].size == covered;
 }
 
+/// A problem that is no chain is its own only link.
+std::span<const fuse::Problem> links_of(const fuse::Problem& problem) {
+  return problem.links.empty() ? std::span(&problem, 1) : std::span(problem.links);
+}
+
 /// All that a kernel is but its constants.
 class Recipe {
  public:
   Recipe(const Target& target, const fuse::Problem& problem, const Family& family, tune::Tactic tactic)
       : target_(target), problem_(problem), family_(family), tactic_(std::move(tactic)) {
-    if (problem.links.empty()) links_.push_back({problem, &family, tactic_});
+    if (problem.links.empty()) methods_.push_back({&family, tactic_});
     for (const fuse::Problem& link : problem.links) {
       const tune::Tactic plain = plain_tactic_of(link, target);
-      links_.push_back({link, family_of(link, plain, target), plain});
+      methods_.push_back({family_of(link, plain, target), plain});
     }
   }
 
@@ -130,11 +135,12 @@ class Recipe {
   template <class Pack>
   std::vector<std::optional<Tensor>> slots(const Pack& pack) const {
     std::vector<std::optional<Tensor>> held(problem_.operands.size());
-    for (const Link& link : links_) {
-      if (link.family->packer == nullptr) continue;
+    for (std::size_t index = 0; index < methods_.size(); ++index) {
+      const auto& [family, tactic] = methods_[index];
+      const fuse::Problem& link = links_of(problem_)[index];
+      if (family->packer == nullptr) continue;
       held.emplace_back();
-      if (has_fixed_weights(link.problem))
-        held.back() = pack(link.problem, link.family->packer(link.problem, link.tactic, target_));
+      if (has_fixed_weights(link)) held.back() = pack(link, family->packer(link, tactic, target_));
     }
     return held;
   }
@@ -145,19 +151,22 @@ class Recipe {
   }
 
  private:
+  struct Method {
+    const Family* family = nullptr;
+    tune::Tactic tactic;
+  };
+
   Plan plan(const Bindings& sizes) const {
     Plan plan(target_, fuse::specialised(problem_, sizes));
     if (is_empty(plan.problem())) return plan;
     std::vector<Link> links;
-    for (const Link& general : links_) {
-      const fuse::Problem& whole = plan.problem();
-      links.push_back(
-          {whole.links.empty() ? whole : whole.links[links.size()], general.family, general.tactic});
+    for (std::size_t index = 0; index < methods_.size(); ++index) {
+      links.push_back({links_of(plan.problem())[index], methods_[index].family, methods_[index].tactic});
       Link& link = links.back();
       if (link.family->packer == nullptr) continue;
       std::unique_ptr<Packer> packer = link.family->packer(link.problem, link.tactic, target_);
       link.packed_operand = plan.add_temporary(DataType::Float32, {packer->packed_size()}).operand;
-      if (!has_fixed_weights(general.problem)) link.late_packer = std::move(packer);
+      if (!has_fixed_weights(links_of(problem_)[index])) link.late_packer = std::move(packer);
     }
     if (problem_.links.empty()) plan_packing(plan, links.front());
     family_.plan(plan, {tactic_, links.front().packed_operand, links});
@@ -168,8 +177,8 @@ class Recipe {
   fuse::Problem problem_;
   const Family& family_;
   tune::Tactic tactic_;
-  /// A problem that is no chain is its own only link.
-  std::vector<Link> links_;
+  /// One for each link.
+  std::vector<Method> methods_;
 };
 
 class Kernel final : public tune::Kernel {

@@ -40,6 +40,22 @@ bool tames_huge(const ir::Node& node) {
   }
 }
 
+/// Whether a finite element is beyond float16's range. A load asks this of every weight, so it goes in blocks
+/// of a fixed size and without branches, which compilers vectorise.
+bool exceeds_half(std::span<const float> elements) {
+  constexpr std::size_t kBlock = 256;
+  const auto exceeds = [](float element) {
+    const float magnitude = std::abs(element);
+    return static_cast<int>(magnitude > kLargestHalf) & static_cast<int>(magnitude < INFINITY);
+  };
+  for (; elements.size() >= kBlock; elements = elements.subspan(kBlock)) {
+    int found = 0;
+    for (std::size_t i = 0; i < kBlock; ++i) found |= exceeds(elements[i]);
+    if (found != 0) return true;
+  }
+  return std::ranges::any_of(elements, exceeds);
+}
+
 bool is_clamp(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
   return map != nullptr && (map->fn == ScalarFn::Min || map->fn == ScalarFn::Max);
@@ -152,13 +168,7 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
 
 bool StorageTypes::is_huge(const ir::Value* value) const {
   if (!analysis_[value].constant) return traits_.at(value).huge;
-  // This reads every weight, so it has no branch.
-  int found = 0;
-  for (const float element : analysis_.elements(value).values<float>()) {
-    const float magnitude = std::abs(element);
-    found |= static_cast<int>(magnitude > kLargestHalf) & static_cast<int>(magnitude < INFINITY);
-  }
-  return found != 0;
+  return exceeds_half(analysis_.elements(value).values<float>());
 }
 
 // Its users must have been noted.
