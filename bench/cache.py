@@ -39,10 +39,23 @@ def load_module(folder: Path) -> nn.Module:
 def fill(folder: Path, name: str, exporter: str, threads: int, channel: Channel) -> None:
     """Reports the export's error under ONNX Runtime."""
     torch.set_num_threads(threads)
+    channel.report(_export_into(folder, name, exporter))
+
+
+def exported(root: Path, name: str) -> Path:
+    """The model's ONNX file, which is made in this process if need be."""
+    folder = folder_for(root, name, "torchscript")
+    if not is_ready(folder):
+        _export_into(folder, name, "torchscript")
+    return onnx_path(folder)
+
+
+def _export_into(folder: Path, name: str, exporter: str) -> float:
     folder.mkdir(parents=True, exist_ok=True)
     model = MODELS[name]
     module = model.create()
     torch.save(module, folder / "module.pt")
     export(model, module, onnx_path(folder), exporter)
-    channel.report(check_export(model, module, onnx_path(folder)))
+    error = check_export(model, module, onnx_path(folder))
     (folder / _CHECKED).touch()
+    return error

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/calibration.h"
 #include "kiln/engine.h"
 #include "kiln/export.h"
 #include "kiln/logger.h"
@@ -21,6 +22,16 @@ namespace kiln {
 /// The type in which float32 activations and matrix operands may be stored. Sums, norms and softmax are
 /// always computed in float32, and inputs and outputs keep the types that the network declares.
 enum class Precision { Float32, Float16, BFloat16 };
+
+/// The type to which a build converts the operands of convolutions and of products with weights. A network
+/// with Q/DQ nodes has said so itself, and is never quantised further.
+enum class Quantization { None, Int8, Float8 };
+
+enum class Sparsity {
+  Disable,
+  Enable,  ///< Weights with at most two non-zeros in each four may run on sparse tensor cores.
+  Force,   ///< The same, after the smaller two of each four are set to zero, which changes the results.
+};
 
 /// The shapes that an input may take, and the one to tune for.
 struct ShapeRange {
@@ -61,10 +72,22 @@ struct BuildOptions {
   bool allow_tf32 = true;
   /// The names of layers whose operands and results stay in float32, whatever the `precision`.
   std::set<std::string> float32_layers;
-  /// Typical inputs, in host memory, for `tolerance`.
+  /// It needs `ranges`, or `calibration` to find them. What it leaves in floats follows `precision`.
+  Quantization quantization = Quantization::None;
+  /// The names of layers that `quantization` leaves alone.
+  std::set<std::string> unquantized_layers;
+  /// Typical inputs, in host memory, for `quantization` and `tolerance`.
   std::vector<TensorMap> calibration;
+  CalibrationMethod calibration_method = CalibrationMethod::MinMax;
+  /// For CalibrationMethod::Percentile, in percent.
+  double calibration_percentile = 99.99;
+  /// With any of these, nothing is calibrated, and a layer whose input has none stays in floats.
+  TensorRanges ranges;
+  /// Makes ranges up where there are neither `ranges` nor `calibration`. The engine is only good for timing.
+  bool invents_ranges = false;
+  Sparsity sparsity = Sparsity::Disable;
   /// The accuracy budget: the most relative error that an output may have on `calibration`, against float32.
-  /// The layers that break it are found, kept in float32 and logged. A budget that cannot be met is an error.
+  /// The layers that break it are found, raised and logged. A budget that cannot be met is an error.
   std::optional<double> tolerance;
   /// The one optimisation profile.
   InputShapes shapes;
@@ -98,5 +121,14 @@ struct BuildOptions {
 KILN_API Engine build(const Network& network, const BuildOptions& options = {});
 /// The same with less memory: the network's weights are freed as the engine takes them over.
 KILN_API Engine build(Network&& network, const BuildOptions& options = {});
+
+/// Gives the next sample, or nothing after the last.
+using SampleSource = std::function<std::optional<TensorMap>()>;
+
+/// Runs the network in float32, and gives the ranges that a quantised build of it needs. The samples are those
+/// of `options.calibration`, and then those of `more`, of which only one is in memory at a time. A network
+/// with Q/DQ nodes needs no ranges, and is not run.
+KILN_API TensorRanges calibrate(const Network& network, const BuildOptions& options,
+                                const SampleSource& more = {});
 
 }  // namespace kiln

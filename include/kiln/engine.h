@@ -43,6 +43,11 @@ struct LayerInfo {
   std::vector<std::string> outputs;
   /// Why it reads or writes float32 where the engine's precision would allow less. Empty if it does not.
   std::string float32_reason;
+  /// Why a product of a quantised engine has float operands. Empty if it has not.
+  std::string unquantized_reason;
+  /// The type of the weights, keys or other second operand of its first product, such as "int8" or "int4".
+  /// Empty if it has no product.
+  std::string precision;
 };
 
 struct LayerTime {

@@ -80,8 +80,7 @@ class Source {
 
 using Ranges = std::map<std::string, std::tuple<Extents, Extents, Extents>>;
 
-Engine build_engine(nb::handle model, BuildOptions options, const std::vector<Ranges>& profiles,
-                    nb::handle progress) {
+BuildOptions completed(BuildOptions options, const std::vector<Ranges>& profiles, nb::handle progress) {
   options.logger = python_logger();
   for (const Ranges& ranges : profiles) {
     InputShapes& shapes = options.profiles.emplace_back();
@@ -94,9 +93,22 @@ Engine build_engine(nb::handle model, BuildOptions options, const std::vector<Ra
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!progress.is_none()) progress(step.phase, step.done, step.total);
   };
+  return options;
+}
+
+Engine build_engine(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles, nb::handle progress) {
+  const BuildOptions options = completed(given, profiles, progress);
   const Source source(model);
   const nb::gil_scoped_release released;
   return build(source.import(), options);
+}
+
+/// Gives the text of a calibration cache.
+std::string calibrate_model(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles, nb::handle progress) {
+  const BuildOptions options = completed(given, profiles, progress);
+  const Source source(model);
+  const nb::gil_scoped_release released;
+  return format_calibration_cache(calibrate(source.import(), options), options.calibration_method);
 }
 
 Engine load_engine(nb::handle engine, const std::string& target, int cpu_threads, bool cublas_lt,
@@ -132,7 +144,7 @@ nb::list describe_layers(const Engine& engine, int profile) {
   nb::list rows;
   for (const LayerInfo& layer : engine.layers(profile)) {
     rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes, layer.inputs,
-                               layer.outputs, layer.float32_reason));
+                               layer.outputs, layer.precision, layer.float32_reason, layer.unquantized_reason));
   }
   return rows;
 }
@@ -306,6 +318,22 @@ void bind_timing_cache(nb::module_& module) {
       .def("devices", &TimingCache::devices);
 }
 
+void bind_enums(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::Float32)
+      .value("fp16", Precision::Float16)
+      .value("bf16", Precision::BFloat16);
+  nb::enum_<Quantization>(module, "Quantization").value("int8", Quantization::Int8).value("fp8", Quantization::Float8);
+  nb::enum_<CalibrationMethod>(module, "CalibrationMethod")
+      .value("minmax", CalibrationMethod::MinMax)
+      .value("entropy", CalibrationMethod::Entropy)
+      .value("percentile", CalibrationMethod::Percentile);
+  nb::enum_<Sparsity>(module, "Sparsity")
+      .value("disable", Sparsity::Disable)
+      .value("enable", Sparsity::Enable)
+      .value("force", Sparsity::Force);
+}
+
 void bind_build_options(nb::module_& module) {
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init<>())
@@ -321,10 +349,16 @@ void bind_build_options(nb::module_& module) {
       .def_rw("refit", &BuildOptions::refit)
       .def_rw("workspace_limit", &BuildOptions::workspace_limit)
       .def_rw("tolerance", &BuildOptions::tolerance)
+      .def_rw("quantization", &BuildOptions::quantization)
+      .def_rw("calibration_method", &BuildOptions::calibration_method)
+      .def_rw("calibration_percentile", &BuildOptions::calibration_percentile)
+      .def_rw("sparsity", &BuildOptions::sparsity)
       .def("add_sample", add_sample)
-      .def("set_float32_layers",
-           [](BuildOptions& options, const std::vector<std::string>& names) {
-             options.float32_layers = {names.begin(), names.end()};
+      .def("set_calibration_cache", [](BuildOptions& options, const nb::bytes& text) { options.ranges = parse_calibration_cache({text.c_str(), text.size()}); })
+      .def("set_raised_layers",
+           [](BuildOptions& options, const std::vector<std::string>& float32, const std::vector<std::string>& unquantized) {
+             options.float32_layers = {float32.begin(), float32.end()};
+             options.unquantized_layers = {unquantized.begin(), unquantized.end()};
            })
       .def("set_tactic_sources", [](BuildOptions& options, bool cublas_lt,
                                     bool cudnn) { options.tactic_sources = {cublas_lt, cudnn}; })
@@ -340,10 +374,7 @@ void bind_module(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   // Daemon threads and tracebacks keep objects until after this check would run.
   nb::set_leak_warnings(false);
-  nb::enum_<Precision>(module, "Precision")
-      .value("fp32", Precision::Float32)
-      .value("fp16", Precision::Float16)
-      .value("bf16", Precision::BFloat16);
+  bind_enums(module);
   bind_view(module);
   bind_device(module);
   bind_context(module);
@@ -351,6 +382,8 @@ void bind_module(nb::module_& module) {
   bind_timing_cache(module);
   bind_build_options(module);
   module.def("build", build_engine, nb::arg("model"), nb::arg("options"), nb::arg("profiles"),
+             nb::arg("progress").none());
+  module.def("calibrate", calibrate_model, nb::arg("model"), nb::arg("options"), nb::arg("profiles"),
              nb::arg("progress").none());
   module.def("load", load_engine);
   module.def("load_plugin_library", load_plugin_library);

@@ -7,14 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from tensorkiln import _native
-from tensorkiln._accuracy import set_accuracy_options
+from tensorkiln import _accuracy, _native
 from tensorkiln._engine import Engine
 from tensorkiln._errors import InvalidArgumentError
 from tensorkiln._sources import Source, to_source
 from tensorkiln._timing_cache import TimingCache, native_cache
 
-Precision: TypeAlias = Literal["fp32", "fp16", "bf16"]
+Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
 Shape: TypeAlias = Sequence[int]
 Shapes: TypeAlias = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 TacticSource: TypeAlias = Literal["cublas_lt", "cudnn"]
@@ -30,8 +29,13 @@ def build(
     *,
     allow_tf32: bool = True,
     float32_layers: Collection[str] = (),
+    unquantized_layers: Collection[str] = (),
     calibration: Iterable[Mapping[str, Any]] = (),
+    calibration_method: Literal["minmax", "entropy", "percentile"] = "minmax",
+    calibration_percentile: float = 99.99,
+    calibration_cache: str | os.PathLike[str] | None = None,
     tolerance: float | None = None,
+    sparsity: Literal["disable", "enable", "force"] = "disable",
     cpu_threads: int = 0,
     tactic_sources: Collection[TacticSource] = _TACTIC_SOURCES,
     progress: Callable[[str, int, int], object] | None = None,
@@ -51,14 +55,20 @@ def build(
         target: "cpu", "cuda", or "auto" for the GPU if there is a usable one. "cpu:avx2" caps the instruction
             set. "cuda:sm_86" compiles for a GPU that need not be there, and gives an engine to save.
         precision: The type in which activations and weights may be stored. Inputs and outputs keep the
-            model's types.
+            model's types. "int8" and "fp8" quantise products, with "fp16" for the rest, and need `calibration`
+            or a `calibration_cache` unless the model has Q/DQ nodes.
         shapes: By input name, one shape or a (min, opt, max) range. A dynamic dimension with neither accepts
             any size and is tuned for a guess. A list of such dicts gives several optimisation profiles.
         allow_tf32: Lets tensor cores round float32 matrix operands to TF32.
         float32_layers: The names of nodes whose operands and results stay in float32.
-        calibration: Typical inputs for `tolerance`, as dicts of arrays by input name.
+        unquantized_layers: The names of nodes that "int8" and "fp8" leave in floats.
+        calibration: Typical inputs for quantisation and for `tolerance`, as dicts of arrays by input name.
+        calibration_method: How a tensor's range follows from its values.
+        calibration_percentile: The share of the values, in percent, that "percentile" keeps in range.
+        calibration_cache: A file of ranges in TensorRT's format, which is read if it exists and else written.
         tolerance: The accuracy budget: the most relative error that an output may have on `calibration`,
-            against fp32. The layers that break it are found, kept in float32 and logged.
+            against fp32. The layers that break it are found, raised and logged.
+        sparsity: "enable" lets 2:4 sparse weights use sparse tensor cores. "force" prunes them first.
         cpu_threads: Threads of the CPU back end; 0 means one for each core.
         tactic_sources: The NVIDIA libraries whose kernels may compete with TensorKiln's own.
         progress: Called with (phase, done, total). An exception from it ends the build.
@@ -74,17 +84,21 @@ def build(
         workspace_limit: The most bytes of scratch memory for a layer, where it has a kernel that needs no
             more.
     """
-    if precision not in _native.Precision.__members__:
-        raise InvalidArgumentError(f"precision must be 'fp32', 'fp16' or 'bf16', not {precision!r}")
     given = shapes if isinstance(shapes, list | tuple) else [{} if shapes is None else shapes]
     profiles = [_to_profile(each) for each in given]
     _check_device_options(target, cpu_threads)
     _check_tuning_options(optimization_level, time_budget, disk_cache)
     options = _native.BuildOptions()
     options.target = target
-    options.precision = _native.Precision[precision]
+    _accuracy.set_precision(options, precision)
     options.allow_tf32 = bool(allow_tf32)
-    set_accuracy_options(options, float32_layers, calibration, tolerance)
+    options.set_raised_layers(
+        _accuracy.to_layer_names("float32_layers", float32_layers),
+        _accuracy.to_layer_names("unquantized_layers", unquantized_layers),
+    )
+    _accuracy.set_calibration_method(options, calibration_method, calibration_percentile)
+    _accuracy.set_accuracy_options(options, calibration, tolerance)
+    options.sparsity = _accuracy.to_choice("sparsity", _native.Sparsity, sparsity)
     options.cpu_threads = cpu_threads
     options.set_tactic_sources(*_to_switches(tactic_sources))
     options.optimization_level = optimization_level
@@ -100,7 +114,12 @@ def build(
     options.refit = bool(refit)
     if workspace_limit is not None:
         options.workspace_limit = _to_bytes(workspace_limit)
-    return Engine(_native.build(to_source(model), options, profiles, progress))
+    source = to_source(model)
+    if calibration_cache is not None:
+        if precision not in _native.Quantization.__members__:
+            raise InvalidArgumentError(f"a calibration_cache needs the precision 'int8' or 'fp8', not {precision!r}")
+        _accuracy.use_calibration_cache(options, calibration_cache, lambda: _native.calibrate(source, options, profiles, progress))
+    return Engine(_native.build(source, options, profiles, progress))
 
 
 def load(

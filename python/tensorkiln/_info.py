@@ -23,7 +23,8 @@ class TensorInfo:
 class LayerInfo:
     """One step of an engine: usually one kernel that stands for several nodes of the model.
 
-    `float32_reason` says why it reads or writes float32 where the engine's precision would allow less.
+    `precision` is the type of a product's weights. `float32_reason` says why it reads or writes float32 where
+    the engine's precision would allow less, and `unquantized_reason` why a quantised engine has it in floats.
     """
 
     name: str
@@ -32,7 +33,9 @@ class LayerInfo:
     source_nodes: tuple[str, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    precision: str
     float32_reason: str
+    unquantized_reason: str
 
 
 @dataclass(frozen=True)

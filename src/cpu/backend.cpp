@@ -39,8 +39,8 @@ class Event final : public Device::Event {
 class Backend final : public tune::Backend {
  public:
   Backend(int threads, const InstructionSet& instructions)
-      : instructions_(instructions.name),
-        target_{instructions.kernels, threads, static_cast<Index>(core_cache_bytes())},
+      : instructions_(kiln::format("{}{}", instructions.name, instructions.vnni != nullptr ? "+vnni" : "")),
+        target_{instructions.kernels, threads, static_cast<Index>(core_cache_bytes()), instructions.vnni},
         pool_(std::make_shared<ThreadPool>(threads)) {}
 
   bool is_gpu() const override { return false; }
@@ -60,7 +60,7 @@ class Backend final : public tune::Backend {
       log(logger, Severity::Warning, "the CPU back end has no {} arithmetic, so this engine runs in fp32",
           precision == Precision::Float16 ? "fp16" : "bf16");
     }
-    return {.widen_short_floats = true, .in_place_conv_channels = 4, .most_links = 3};
+    return {.widen_short_floats = true, .float8_operands = DataType::Float32, .in_place_conv_channels = 4, .most_links = 3};
   }
 
   tune::Tactic plain_tactic(const fuse::Problem& problem) const override {
@@ -134,7 +134,7 @@ class Backend final : public tune::Backend {
     return *family;
   }
 
-  std::string_view instructions_;
+  std::string instructions_;
   Target target_;
   std::shared_ptr<ThreadPool> pool_;
 };

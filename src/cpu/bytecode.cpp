@@ -62,13 +62,19 @@ class Compiler {
     return add(std::move(step));
   }
 
-  int converted(int value, DataType to) {
+  int converted(int value, DataType to, ir::ScalarFn fn = ir::ScalarFn::Cast) {
     const DataType from = code_.steps[value].type;
     if (from == to) return value;
-    return add({.kind = Step::Kind::Scalar,
-                .type = to,
-                .arguments = {value, Step::kNone, Step::kNone},
-                .scalar = ir::scalar_loop(ir::ScalarFn::Cast, from, to)});
+    Step step{.kind = Step::Kind::Vector, .type = to, .arguments = {value, Step::kNone, Step::kNone}};
+    if (fn == ir::ScalarFn::Cast && is_byte_integer(from) && to == DataType::Float32) {
+      step.vector = plan_.simd().widen_bytes(from == DataType::Int8);
+    } else if (fn == ir::ScalarFn::Quantize && from == DataType::Float32) {
+      step.vector = plan_.simd().quantize_bytes(to == DataType::Int8);
+    } else {
+      step.kind = Step::Kind::Scalar;
+      step.scalar = ir::scalar_loop(fn, from, to);
+    }
+    return add(std::move(step));
   }
 
   void add_store(int value, Place place, DataType type) {
@@ -96,7 +102,7 @@ class Compiler {
 
   int translate_apply(const Instruction& apply) {
     Step step{.kind = Step::Kind::Vector, .type = apply.type, .arguments = arguments_of(apply)};
-    if (apply.fn == ir::ScalarFn::Cast) return converted(step.arguments[0], apply.type);
+    if (is_conversion(apply.fn)) return converted(step.arguments[0], apply.type, apply.fn);
     const DataType operands = code_.steps[step.arguments[ir::arity(apply.fn) - 1]].type;
     if (operands == DataType::Float32) step.vector = plan_.simd().function(apply.fn);
     if (step.vector == nullptr) {

@@ -190,8 +190,8 @@ class Kernel final : public tune::Kernel {
     held_ = recipe_.slots([&](const fuse::Problem& link, std::unique_ptr<Packer> packer) {
       const fuse::View& view = link.inputs[1];
       is_replaced[view.operand] = count_reads(link, view.operand) == 1;
-      Tensor elements =
-          packed(*packer, static_cast<const float*>(constants[view.operand].data()) + view.offset.constant());
+      const Tensor& given = constants[view.operand];
+      Tensor elements = packed(*packer, given.bytes().data() + view.offset.constant() * size_of(given.type()));
       if (is_replaced[view.operand] && packer->is_reversible() && covers_operand(link, view))
         reversible_[view.operand] = {std::move(packer), elements};
       return elements;
@@ -228,7 +228,7 @@ class Kernel final : public tune::Kernel {
     Tensor elements;
   };
 
-  Tensor packed(const Packer& packer, const float* weights) const {
+  Tensor packed(const Packer& packer, const void* weights) const {
     Tensor result(DataType::Float32, {packer.packed_size()});
     pool_->for_each(result.size() > 0 ? packer.task_count() : 0, [&](Index task, int /*thread*/) {
       packer.pack(weights, static_cast<float*>(result.mutable_data()), task);

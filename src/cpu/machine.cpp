@@ -19,6 +19,13 @@ namespace {
 
 #if defined(__x86_64__)
 constexpr std::array<std::string_view, 3> kInstructionSetNames = {"avx512", "avx2", "ssse3"};
+
+/// Older compilers cannot ask for this feature by name.
+bool has_avx_vnni() {
+  std::array<unsigned, 4> words = {};
+  auto& [eax, ebx, ecx, edx] = words;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
+}
 #else
 constexpr std::array<std::string_view, 1> kInstructionSetNames = {"neon"};
 #endif
@@ -57,8 +64,8 @@ std::vector<InstructionSet> usable_instruction_sets() {
          "the CPU back end needs SSSE3; in a virtual machine, pass the host's processor model through");
   }
   std::vector<InstructionSet> sets;
-  if (avx512) sets.push_back({"avx512", &simd::kAvx512});
-  if (avx2) sets.push_back({"avx2", &simd::kAvx2});
+  if (avx512) sets.push_back({"avx512", &simd::kAvx512, __builtin_cpu_supports("avx512vnni") ? &simd::kAvx512Vnni : nullptr});
+  if (avx2) sets.push_back({"avx2", &simd::kAvx2, has_avx_vnni() ? &simd::kAvx2Vnni : nullptr});
   sets.push_back({"ssse3", &simd::kBaseline});
   return sets;
 #else

@@ -16,6 +16,8 @@ struct InstructionSet {
   /// "avx512", "avx2", "ssse3" or "neon".
   std::string_view name;
   const simd::Kernels* kernels = nullptr;
+  /// Null unless the processor has VNNI for vectors of this width.
+  const simd::IntegerKernels* vnni = nullptr;
 };
 
 /// Those that this processor runs, the widest first. Having none is an Unsupported error.

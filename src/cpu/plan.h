@@ -20,6 +20,10 @@ struct Target {
   int threads = 1;
   /// One core's second-level cache.
   Index cache_bytes = 0;
+  /// See InstructionSet.
+  const simd::IntegerKernels* vnni = nullptr;
+
+  const simd::IntegerKernels& integers() const { return vnni != nullptr ? *vnni : simd->integers; }
 };
 
 /// An array in each thread's scratch memory.

@@ -18,7 +18,9 @@ constexpr std::string_view kPlain = "plain";
 std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
   if (!problem.links.empty()) return {{kWindowChainFamily, kWgmmaNormFamily}};
   const std::span<const Family> tensor_cores = tensor_core_families();
-  return {{tensor_cores.begin(), tensor_cores.end()},
+  std::vector<Family> first = {kPackedRowsFamily};
+  first.insert(first.end(), tensor_cores.begin(), tensor_cores.end());
+  return {std::move(first),
           {kDepthwiseFamily, kResidentFamily},
           {kTransposeFamily, kPointwiseFamily, kFoldFamily, kPoolFamily, kSimtProductFamily,
            kSimtAttentionFamily}};

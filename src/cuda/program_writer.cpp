@@ -55,6 +55,11 @@ std::string function(ScalarFn fn) {
   }
 }
 
+std::string conversion(const Instruction& instruction, std::string_view operand) {
+  const std::string_view name = instruction.fn == ScalarFn::Cast ? "convert" : to_string(instruction.fn);
+  return kiln::format("{}<{}>({})", name, device_type(instruction.type), operand);
+}
+
 /// Register n becomes the variable rn: a scalar if all its lanes are equal, and a Vector if not.
 class ProgramWriter {
  public:
@@ -241,6 +246,11 @@ class ProgramWriter {
         at(value).type == compute_type(to)) {
       return as_stored(value);
     }
+    // Nor does a value that has just been rounded to that type.
+    if (at(value).kind == Instruction::Kind::Apply && at(value).fn == ScalarFn::Cast &&
+        at(at(value).arguments[0]).type == to && at(value).type == compute_type(to)) {
+      return vector(at(value).arguments[0]);
+    }
     if (width_ > 1 && is_short_float(to) && at(value).type == DataType::Float32) {
       if (std::string clamped = clamped_pairs(value, to); !clamped.empty()) return clamped;
     }
@@ -270,6 +280,8 @@ class ProgramWriter {
     } else if (is_cast) {
       line(kiln::format("const {} r{} = {};", type, value,
                         converted(instruction.arguments[0], instruction.type)));
+    } else if (instruction.kind == Instruction::Kind::Apply && is_conversion(instruction.fn)) {
+      line(kiln::format("const {} r{} = {};", type, value, conversion(instruction, vector(instruction.arguments[0]))));
     } else {
       line(kiln::format("{0} r{1}; {2} r{1}[i] = {3};", type, value, kEachLane, expression(value, "i")));
     }
@@ -302,9 +314,8 @@ class ProgramWriter {
     for (const Register argument : instruction.arguments) {
       if (argument != kNoRegister) arguments.push_back(lane(argument, index));
     }
+    if (is_conversion(instruction.fn)) return conversion(instruction, arguments[0]);
     switch (instruction.fn) {
-      case ScalarFn::Cast:
-        return kiln::format("convert<{}>({})", device_type(instruction.type), arguments[0]);
       case ScalarFn::IsNan: return kiln::format("{0} != {0}", arguments[0]);
       case ScalarFn::And: return join(arguments, " & ");
       case ScalarFn::Or: return join(arguments, " | ");

@@ -16,6 +16,7 @@ std::string_view device_type(DataType type) {
     case DataType::Float16: return "Half";
     case DataType::BFloat16: return "BFloat16";
     case DataType::Float64: return "double";
+    case DataType::Float8: return "Float8";
     default: return to_string(type);
   }
 }

@@ -5,7 +5,8 @@ add_custom_command(OUTPUT ${schema_header}
   VERBATIM)
 
 kiln_add_module(engine
-  SOURCES accuracy_budget.cpp bound_segment.cpp build.cpp chain_choice.cpp compiled_profile.cpp container.cpp
+  SOURCES accuracy_budget.cpp bound_segment.cpp build.cpp calibration_cache.cpp chain_choice.cpp
+          compiled_profile.cpp container.cpp histogram.cpp quantization.cpp samples.cpp
           context.cpp device.cpp disk_cache.cpp disk_store.cpp engine.cpp engine_file.cpp engine_impl.cpp
           executor.cpp frame.cpp host_steps.cpp lane_streams.cpp lanes.cpp layer.cpp memory_plan.cpp
           plugin_layer.cpp program.cpp refit.cpp shed_weights.cpp signature.cpp size_guess.cpp size_limits.cpp

@@ -6,6 +6,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "engine/samples.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "tune/difference.h"
@@ -14,12 +15,6 @@ namespace kiln::engine {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-bool has_nan(const Tensor& value) {
-  if (!is_float(value.type())) return false;
-  const Tensor wide = value.converted(DataType::Float32);
-  return std::ranges::any_of(wide.values<float>(), [](float element) { return std::isnan(element); });
-}
 
 /// The relative L2 error of floats, and the share of other elements that differ.
 double error_of(const Tensor& actual, const Tensor& expected) {
@@ -85,18 +80,7 @@ class Reference {
 
   void add_checks(const Engine& exact, std::size_t number) {
     const TensorMap& sample = options_.calibration[number];
-    std::vector<std::string> refusals;
-    for (int profile = 0; profile < exact.profile_count(); ++profile) {
-      try {
-        checks_.push_back({&sample, profile, exact.create_context(profile).run(sample)});
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::InvalidArgument) throw;
-        refusals.push_back(exact.profile_count() > 1 ? kiln::format("profile {}: {}", profile, error.what())
-                                                     : error.what());
-      }
-    }
-    if (std::ssize(refusals) == exact.profile_count())
-      fail(ErrorKind::InvalidArgument, "calibration sample {}: {}", number, join(refusals, "; "));
+    for (auto& [profile, outputs] : run_sample(exact, sample, number)) checks_.push_back({&sample, profile, std::move(outputs)});
     for (const auto& [name, value] : checks_.back().expected) {
       if (has_nan(value))
         log(options_.logger, Severity::Warning,
@@ -122,13 +106,29 @@ void collect_layers(const ir::Graph& graph, std::unordered_set<std::string>& see
   }
 }
 
+using Layers = std::set<std::string>;
+
+/// What a trial does without.
+struct Raised {
+  Layers unquantized;
+  Layers float32;
+  bool drops_tf32 = false;
+};
+
 class Search {
  public:
   Search(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make)
-      : blueprint_(blueprint), options_(options), make_(make), reference_(make(exact(), false), options) {
+      : blueprint_(blueprint), options_(options), make_(make), reference_(make(in_float32(blueprint), false), options) {
     std::unordered_set<std::string> seen(blueprint.float32_layers.begin(), blueprint.float32_layers.end());
-    if (blueprint.precision == Precision::Float32) return;
-    for (const Profile& profile : blueprint.profiles) collect_layers(profile.graph, seen, candidates_);
+    std::unordered_set<std::string> seen_products;
+    for (const Profile& profile : blueprint.profiles) {
+      if (blueprint.precision != Precision::Float32) collect_layers(profile.graph, seen, layers_);
+      if (!blueprint.pending) continue;
+      for (const ir::Node* product : passes::quantizable_products(profile.graph)) {
+        if (!product->sources.empty() && seen_products.insert(product->sources.front()).second)
+          products_.push_back(product->sources.front());
+      }
+    }
   }
 
   Engine run() {
@@ -137,12 +137,11 @@ class Search {
     const double tolerance = options_.tolerance.value_or(0);
     const Verdict unaided = try_raising({});
     for (const double limit : {tolerance, kSaferShare * tolerance}) {
-      const Layers raised = unaided.error <= limit ? Layers() : least_to_raise(limit);
-      if (std::optional<Engine> engine = finish(raised, unaided)) return std::move(*engine);
+      if (std::optional<Engine> engine = finish(unaided.error <= limit ? Raised() : least_to_raise(limit), unaided))
+        return std::move(*engine);
     }
-    allows_tf32_ = false;
-    if (std::optional<Engine> engine = finish({candidates_.begin(), candidates_.end()}, unaided))
-      return std::move(*engine);
+    const Raised all = {{products_.begin(), products_.end()}, {layers_.begin(), layers_.end()}, blueprint_.allow_tf32};
+    if (std::optional<Engine> engine = finish(all, unaided)) return std::move(*engine);
     fail(ErrorKind::InvalidArgument,
          "the accuracy budget of {:g} cannot be met: in float32 throughout, the order of its sums "
          "still gives the output '{}' an error of {:.2g}",
@@ -150,35 +149,27 @@ class Search {
   }
 
  private:
-  using Layers = std::set<std::string>;
-
-  Blueprint exact() const {
+  Blueprint with(const Raised& raised) const {
     Blueprint copy = blueprint_;
-    copy.precision = Precision::Float32;
-    copy.allow_tf32 = false;
+    copy.float32_layers.insert(raised.float32.begin(), raised.float32.end());
+    copy.allow_tf32 = copy.allow_tf32 && !raised.drops_tf32;
+    if (copy.pending) copy.pending->spared_layers.insert(raised.unquantized.begin(), raised.unquantized.end());
     return copy;
   }
 
-  Blueprint with(const Layers& raised) const {
-    Blueprint copy = blueprint_;
-    copy.float32_layers.insert(raised.begin(), raised.end());
-    copy.allow_tf32 = allows_tf32_;
-    return copy;
-  }
-
-  Verdict try_raising(const Layers& raised) {
+  Verdict try_raising(const Raised& raised) {
     report_progress();
     ++trials_;
     return reference_.judge(make_(with(raised), false));
   }
 
   void report_progress() const {
-    if (options_.progress) options_.progress({"Meeting the accuracy budget", settled_, candidates_.size()});
+    if (options_.progress) options_.progress({"Meeting the accuracy budget", settled_, layers_.size() + products_.size()});
   }
 
   /// The tuned engine, if it is within the tolerance.
-  std::optional<Engine> finish(const Layers& raised, const Verdict& unaided) {
-    settled_ = candidates_.size();
+  std::optional<Engine> finish(const Raised& raised, const Verdict& unaided) {
+    settled_ = layers_.size() + products_.size();
     report_progress();
     Engine engine = make_(with(raised), true);
     reached_ = reference_.judge(engine);
@@ -187,16 +178,23 @@ class Search {
     return engine;
   }
 
-  /// Begins with every layer raised, and lowers ever shorter stretches of them for as long as the error
-  /// allows. So the result has been seen to pass, even where raising a layer makes matters worse.
-  Layers least_to_raise(double limit) {
-    Layers raised(candidates_.begin(), candidates_.end());
-    allows_tf32_ = allows_tf32_ && try_raising(raised).error <= limit;
-    std::deque<std::span<const std::string>> stretches = {candidates_};
-    for (settled_ = 0; !stretches.empty(); stretches.pop_front()) {
+  /// Begins with everything raised, and goes down to 16 bits first, and then to 8.
+  Raised least_to_raise(double limit) {
+    Raised raised = {{products_.begin(), products_.end()}, {layers_.begin(), layers_.end()}};
+    raised.drops_tf32 = blueprint_.allow_tf32 && try_raising(raised).error > limit;
+    settled_ = 0;
+    lower(raised, &Raised::float32, layers_, limit);
+    lower(raised, &Raised::unquantized, products_, limit);
+    return raised;
+  }
+
+  /// Lowers ever shorter stretches of `candidates` for as long as the error allows. So the result has been seen
+  /// to pass, even where raising a layer makes matters worse.
+  void lower(Raised& raised, Layers Raised::* kind, std::span<const std::string> candidates, double limit) {
+    for (std::deque stretches = {candidates}; !stretches.empty(); stretches.pop_front()) {
       const std::span<const std::string> stretch = stretches.front();
-      Layers fewer = raised;
-      for (const std::string& layer : stretch) fewer.erase(layer);
+      Raised fewer = raised;
+      for (const std::string& layer : stretch) (fewer.*kind).erase(layer);
       if (stretch.empty() || try_raising(fewer).error <= limit) {
         raised = std::move(fewer);
       } else if (stretch.size() > 1) {
@@ -206,20 +204,19 @@ class Search {
       }
       settled_ += stretch.size();
     }
-    return raised;
   }
 
-  void report(const Verdict& unaided, const Layers& raised) const {
-    const bool drops_tf32 = allows_tf32_ != blueprint_.allow_tf32;
-    if (raised.empty() && !drops_tf32) {
-      return log(options_.logger, Severity::Info, "Accuracy budget: met as it is, with an error of {:.2g}",
-                 reached_.error);
-    }
+  void report(const Verdict& unaided, const Raised& raised) const {
     std::vector<std::string> changes;
-    for (const std::string& layer : candidates_) {
-      if (raised.contains(layer)) changes.push_back(kiln::format("'{}' in float32", layer));
+    for (const std::string& layer : products_) {
+      if (raised.unquantized.contains(layer)) changes.push_back(kiln::format("'{}' not quantised", layer));
     }
-    if (drops_tf32) changes.emplace_back("no TF32");
+    for (const std::string& layer : layers_) {
+      if (raised.float32.contains(layer)) changes.push_back(kiln::format("'{}' in float32", layer));
+    }
+    if (raised.drops_tf32) changes.emplace_back("no TF32");
+    if (changes.empty())
+      return log(options_.logger, Severity::Info, "Accuracy budget: met as it is, with an error of {:.2g}", reached_.error);
     log(options_.logger, Severity::Warning,
         "the output '{}' had an error of {:.2g}; the accuracy budget brought the worst to {:.2g} in {} "
         "trials, with {}",
@@ -230,10 +227,11 @@ class Search {
   const BuildOptions& options_;
   const MakeEngine& make_;
   Reference reference_;
-  std::vector<std::string> candidates_;
-  bool allows_tf32_ = blueprint_.allow_tf32;
+  /// Those that may be raised to float32, and those that may be spared quantisation.
+  std::vector<std::string> layers_;
+  std::vector<std::string> products_;
   int trials_ = 0;
-  /// The candidates whose precision is decided.
+  /// Those of both whose precision is decided.
   std::size_t settled_ = 0;
   /// By the last tuned engine.
   Verdict reached_;
@@ -243,20 +241,15 @@ class Search {
 
 void check_accuracy_options(const BuildOptions& options) {
   if (!options.tolerance) {
-    if (!options.calibration.empty())
-      log(options.logger, Severity::Warning, "the calibration data has no effect without a tolerance");
+    if (!options.calibration.empty() && options.quantization == Quantization::None)
+      log(options.logger, Severity::Warning, "the calibration data has no effect without a tolerance or quantisation");
     return;
   }
   if (!(*options.tolerance > 0 && std::isfinite(*options.tolerance)))
     fail(ErrorKind::InvalidArgument, "the tolerance must be a number above 0, not {}", *options.tolerance);
   if (options.calibration.empty())
     fail(ErrorKind::InvalidArgument, "a tolerance needs sample inputs, but the calibration data is empty");
-  for (std::size_t number = 0; number < options.calibration.size(); ++number) {
-    for (const auto& [name, value] : options.calibration[number]) {
-      if (has_nan(value))
-        fail(ErrorKind::InvalidArgument, "calibration sample {}: input '{}' holds a NaN", number, name);
-    }
-  }
+  for (std::size_t number = 0; number < options.calibration.size(); ++number) check_sample(options.calibration[number], number);
 }
 
 Engine meet_accuracy_budget(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make) {

@@ -8,6 +8,7 @@
 
 #include "ir/graph.h"
 #include "kiln/build.h"
+#include "passes/quantize.h"
 #include "tune/backend.h"
 #include "tune/decisions.h"
 
@@ -48,6 +49,12 @@ struct Blueprint {
   Precision precision = Precision::Float32;
   bool allow_tf32 = true;
   std::set<std::string> float32_layers;
+  bool uses_sparsity = false;
+  /// Only during a build: what is still to be done to the graphs.
+  std::optional<passes::QuantizeOptions> pending;
+  /// Whether the build was asked to quantise.
+  bool is_quantized = false;
+  passes::Reasons unquantized_reasons;
   std::optional<std::size_t> workspace_limit;
   Metadata metadata;
   /// Only in a refittable engine.
@@ -60,5 +67,13 @@ struct Blueprint {
   tune::Decisions decisions;
   tune::CodeCache code;
 };
+
+/// The same network with no rounding but float32's.
+inline Blueprint in_float32(Blueprint blueprint) {
+  blueprint.precision = Precision::Float32;
+  blueprint.allow_tf32 = false;
+  blueprint.pending.reset();
+  return blueprint;
+}
 
 }  // namespace kiln::engine

@@ -9,6 +9,7 @@
 #include "engine/accuracy_budget.h"
 #include "engine/disk_cache.h"
 #include "engine/engine_impl.h"
+#include "engine/quantization.h"
 #include "engine/size_guess.h"
 #include "engine/target.h"
 #include "engine/timing_cache.h"
@@ -17,6 +18,7 @@
 #include "network/order.h"
 #include "network/weights.h"
 #include "passes/optimize.h"
+#include "passes/prune.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/memory.h"
@@ -65,10 +67,10 @@ void erase_layer_names(const Network& network, std::set<std::string>& names) {
   }
 }
 
-void check_layer_names(const Network& network, std::set<std::string> names) {
+void check_layer_names(const Network& network, std::set<std::string> names, std::string_view purpose) {
   erase_layer_names(network, names);
   if (!names.empty())
-    fail(ErrorKind::InvalidArgument, "there is no layer named '{}' to keep in float32", *names.begin());
+    fail(ErrorKind::InvalidArgument, "there is no layer named '{}' to {}", *names.begin(), purpose);
 }
 
 void collect_recipes(const ir::Graph& graph, std::set<int>& recipes) {
@@ -98,7 +100,8 @@ engine::Blueprint optimise(Network network, const BuildOptions& options) {
     // The graph is then the last to hold each weight, which is freed as soon as it is folded or copied.
     if (index + 1 == shapes.size() && !options.refit) network = {};
     report(2 * index + 1);
-    passes::optimize(lowered.graph, {.logger = options.logger, .recipes = &recipes});
+    passes::optimize(lowered.graph, {.logger = options.logger, .recipes = &recipes, .reasons = &blueprint.unquantized_reasons});
+    if (options.sparsity == Sparsity::Force) passes::prune_weights(lowered.graph);
     store.adopt(lowered.graph);
     report(2 * index + 2);
     blueprint.profiles.push_back({std::move(lowered.graph), std::move(lowered.preferred_sizes)});
@@ -142,9 +145,9 @@ void log_tally(const Engine::Impl& engine, const BuildOptions& options) {
   }
 }
 
-/// The other half. The target, the threads and the shapes in `options` have done their work by now.
-Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backend>& backend,
-                  const BuildOptions& options, Clock::time_point start) {
+void take_options(engine::Blueprint& blueprint, const BuildOptions& options) {
+  blueprint.uses_sparsity = options.sparsity != Sparsity::Disable;
+  blueprint.is_quantized = options.quantization != Quantization::None;
   blueprint.precision = options.precision;
   blueprint.allow_tf32 = options.allow_tf32;
   blueprint.float32_layers = options.float32_layers;
@@ -156,7 +159,33 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
     graph = graph.clone();
     specialises = options.optimization_level > 0;
   });
+}
 
+/// An engine that is only needed for its results. Others hold its weights too.
+Engine make_draft(engine::Blueprint blueprint, const std::shared_ptr<tune::Backend>& backend) {
+  for (engine::Profile& profile : blueprint.profiles) profile.specialises = false;
+  const tune::TuneOptions untimed{.may_time = false, .logger = {Severity::Error}};
+  return Engine(std::make_shared<Engine::Impl>(std::move(blueprint), backend, untimed, true));
+}
+
+/// Calibration gives much the same ranges anywhere, so the CPU stands in for a GPU that is not there.
+engine::MakeEngine observer_on(const std::shared_ptr<tune::Backend>& backend) {
+  return [backend](engine::Blueprint blueprint, bool /*is_final*/) {
+    return make_draft(std::move(blueprint), backend->is_present() ? backend : engine::open_target({.target = "cpu"}));
+  };
+}
+
+std::shared_ptr<tune::Backend> backend_for(const BuildOptions& options) {
+  return engine::open_target({.target = options.target,
+                              .cpu_threads = options.cpu_threads,
+                              .tactic_sources = options.tactic_sources,
+                              .logger = options.logger});
+}
+
+/// The other half. The target, the threads and the shapes in `options` have done their work by now.
+Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backend>& backend,
+                  const BuildOptions& options, Clock::time_point start) {
+  take_options(blueprint, options);
   tune::TuneOptions tuning{.logger = options.logger,
                            .progress = options.progress,
                            .level = options.optimization_level,
@@ -172,17 +201,18 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
 
   const bool has_budget = options.tolerance.has_value();
   Clock::time_point tuning_paused = Clock::now();
+  if (blueprint.is_quantized && !engine::quantizes_itself(blueprint)) {
+    blueprint.pending = {options.quantization == Quantization::Int8 ? DataType::Int8 : DataType::Float8,
+                         engine::choose_ranges(blueprint, options, observer_on(backend)), options.unquantized_layers};
+  }
   const auto make = [&](engine::Blueprint source, bool is_final) {
-    // The accuracy budget's trials are not charged to the time budget.
-    if (is_final && tuning.deadline) *tuning.deadline += Clock::now() - tuning_paused;
-    const tune::TuneOptions untimed{.may_time = false, .logger = {Severity::Error}};
-    for (engine::Profile& profile : source.profiles) profile.specialises = profile.specialises && is_final;
-    auto made =
-        std::make_shared<Engine::Impl>(std::move(source), backend, is_final ? tuning : untimed, has_budget);
-    if (is_final) {
-      log_tally(*made, options);
-      tuning_paused = Clock::now();
-    }
+    engine::apply_quantization(source);
+    if (!is_final) return make_draft(std::move(source), backend);
+    // Calibration and the accuracy budget's trials are not charged to the time budget.
+    if (tuning.deadline) *tuning.deadline += Clock::now() - tuning_paused;
+    auto made = std::make_shared<Engine::Impl>(std::move(source), backend, tuning, has_budget);
+    log_tally(*made, options);
+    tuning_paused = Clock::now();
     return Engine(std::move(made));
   };
   Engine engine =
@@ -209,7 +239,9 @@ Engine engine::build_on(Network network, const std::shared_ptr<tune::Backend>& b
   if (options.tolerance && !backend->is_present())
     fail(ErrorKind::InvalidArgument,
          "an accuracy budget runs the model, so it needs the GPU that the engine is for");
-  check_layer_names(network, options.float32_layers);
+  check_layer_names(network, options.float32_layers, "keep in float32");
+  check_layer_names(network, options.unquantized_layers, "leave unquantised");
+  check_quantization_options(network, options);
   return specialise(optimise(std::move(network), options), backend, options, start);
 }
 
@@ -218,12 +250,17 @@ Engine build(const Network& network, const BuildOptions& options) {
 }
 
 Engine build(Network&& network, const BuildOptions& options) {
+  return reporting_lack_of_memory([&] { return engine::build_on(std::move(network), backend_for(options), options); });
+}
+
+TensorRanges calibrate(const Network& network, const BuildOptions& options, const SampleSource& more) {
   return reporting_lack_of_memory([&] {
-    const auto backend = engine::open_target({.target = options.target,
-                                              .cpu_threads = options.cpu_threads,
-                                              .tactic_sources = options.tactic_sources,
-                                              .logger = options.logger});
-    return engine::build_on(std::move(network), backend, options);
+    const std::shared_ptr<tune::Backend> backend = backend_for(options);
+    engine::check_quantization_options(network, options);
+    engine::Blueprint blueprint = optimise(network, options);
+    if (engine::quantizes_itself(blueprint)) return TensorRanges();
+    take_options(blueprint, options);
+    return engine::observe_ranges(std::move(blueprint), options, more, observer_on(backend));
   });
 }
 

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "engine/target.h"
+#include "kiln/target.h"
 #include "tune/backend.h"
 
 namespace kiln {
@@ -49,5 +51,7 @@ std::shared_ptr<const Stream> Device::create_stream() const { return backend_->c
 void Device::record_event(void* event, Stream stream) const { backend_->record_event(event, stream); }
 
 std::unique_ptr<Device::Event> Device::create_event() const { return backend_->create_event(); }
+
+Device open_device(const std::string& target) { return Device(engine::open_target({.target = target, .cpu_threads = 1})); }
 
 }  // namespace kiln

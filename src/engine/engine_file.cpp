@@ -122,6 +122,13 @@ Offset<Tables<stored::Note>> write_notes(const Metadata& metadata, FlatBufferBui
   return builder.CreateVector(notes);
 }
 
+Metadata read_notes(const Tables<stored::Note>* notes) {
+  Metadata texts;
+  if (notes == nullptr) return texts;
+  for (const stored::Note* note : *notes) texts[note->key()->str()] = note->text()->str();
+  return texts;
+}
+
 }  // namespace
 
 void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const SaveOptions& options,
@@ -141,12 +148,13 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
   const auto float32_layers = builder.CreateVectorOfStrings(
       std::vector<std::string>(blueprint.float32_layers.begin(), blueprint.float32_layers.end()));
   const auto notes = write_notes(blueprint.metadata, builder);
+  const auto reasons = write_notes(blueprint.unquantized_reasons, builder);
   std::vector<stored::Section> sections;
   for (const Section& each : container.sections())
     sections.emplace_back(each.offset, each.size, each.checksum);
   builder.Finish(stored::CreateEngine(builder, builder.CreateVectorOfStructs(sections), profiles, precision,
                                       blueprint.allow_tf32, devices, code_index, origin,
-                                      blueprint.workspace_limit, float32_layers, notes, strips));
+                                      blueprint.workspace_limit, float32_layers, notes, strips, blueprint.uses_sparsity, blueprint.is_quantized, reasons));
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 
@@ -161,7 +169,11 @@ Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner) {
 
   Blueprint blueprint{.precision = read_precision(engine.precision()->string_view()),
                       .allow_tf32 = engine.allow_tf32(),
+                      .uses_sparsity = engine.uses_sparsity(),
+                      .is_quantized = engine.is_quantized(),
+                      .unquantized_reasons = read_notes(engine.unquantized_reasons()),
                       .workspace_limit = engine.workspace_limit(),
+                      .metadata = read_notes(engine.notes()),
                       .lacks_weights = engine.lacks_weights(),
                       .decisions = read_decisions(*engine.devices())};
   for (const stored::Profile* profile : *engine.profiles())
@@ -171,10 +183,6 @@ Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner) {
   if (engine.float32_layers() != nullptr) {
     for (const flatbuffers::String* name : *engine.float32_layers())
       blueprint.float32_layers.insert(name->str());
-  }
-  if (engine.notes() != nullptr) {
-    for (const stored::Note* note : *engine.notes())
-      blueprint.metadata[note->key()->str()] = note->text()->str();
   }
   for (const stored::Code* code : *engine.code()) {
     const Bytes bytes = section_at(sections, code->section()).bytes;

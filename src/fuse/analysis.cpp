@@ -44,7 +44,7 @@ Category category_of(const ir::Node& node) {
   if (is_any_of<ToDims, If, Loop, Custom>(node)) return Category::Host;
   if (node.result_count() == 1 && is_empty(node.result())) return Category::Pointwise;
   if (is_any_of<Reduce, Norm, Softmax>(node)) return Category::Fold;
-  if (is_any_of<MatMul, Conv, ConvTranspose, Pool, Attention>(node)) return Category::Strided;
+  if (is_any_of<MatMul, PackedMatMul, Conv, ConvTranspose, Pool, Attention>(node)) return Category::Strided;
   if (is_any_of<Scan, Scatter, Sort, Compact, Suppress>(node)) return Category::Irregular;
   return Category::Pointwise;
 }

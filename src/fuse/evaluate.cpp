@@ -108,7 +108,7 @@ class Evaluator {
       if (argument != kNoRegister) arguments.push_back(registers[argument]);
     }
     ir::Map map{instruction.fn};
-    if (map.fn == ir::ScalarFn::Cast) map.to = instruction.type;
+    if (is_conversion(map.fn)) map.to = instruction.type;
     Tensor result = ir::evaluate(map, arguments).front();
     ensure(result.type() == instruction.type, "an instruction has the wrong type");
     return result;

@@ -5,6 +5,7 @@
 
 #include "fuse/index.h"
 #include "fuse/lowering.h"
+#include "support/element.h"
 
 namespace kiln::fuse {
 namespace {
@@ -163,9 +164,10 @@ bool Grouping::needs_group(const ir::Value* value, const Footprint& cost) const 
 }
 
 // An epilogue takes every Map that it can, except those that a prologue would compute from a value which is
-// stored in any case, as the square in a variance is.
+// stored in any case, as the square in a variance is, and those that would have quantised values stored wide.
 bool Grouping::extends_epilogue(const ir::Node& node, const Group* host) const {
   if (node.as<ir::Map>() == nullptr || host == nullptr || host->kind != Group::Kind::Anchored) return false;
+  if (is_quantized(node.operand(0)->element())) return false;
   const ir::Node* reader = analysis_[node.result()].sole_reader;
   const bool fits_prologue = reader != nullptr && category_of(*reader) == Category::Fold;
   return std::ranges::any_of(node.operands(), [&](const ir::Value* operand) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "fuse/program_builder.h"
+#include "ir/sparsity.h"
+#include "support/element.h"
 #include "support/error.h"
 
 namespace kiln::fuse {
@@ -22,8 +24,16 @@ void LayerBuilder::set_anchor(const ir::Node& node, bool allow_tf32) {
     const Shape& q = problem.inputs[0].shape;
     problem.inputs[3].shape = {q[0], q[2], q[1], problem.inputs[1].shape[1]};
   }
+  const int matrix = node.as<ir::PackedMatMul>() != nullptr ? 0 : 1;
   problem.allow_tf32 =
-      allow_tf32 && is_product(node) && problem.type_of(problem.inputs[1]) == DataType::Float32;
+      allow_tf32 && is_product(node) && problem.type_of(problem.inputs[matrix]) == DataType::Float32;
+}
+
+void LayerBuilder::note_sparsity(const ir::Node& node) {
+  const std::optional<std::int64_t> stride = ir::depth_stride(node);
+  if (!stride || !analysis_[node.operand(1)].constant) return;
+  Operand& weights = layer_.problem.operands[layer_.problem.inputs[1].operand];
+  weights.is_sparse = is_short_float(weights.type) && ir::is_two_of_four(analysis_.elements(node.operand(1)), *stride);
 }
 
 void LayerBuilder::set_anchor(const ir::Node& node, ir::Op op, LoweredProgram prologue) {

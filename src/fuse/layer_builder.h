@@ -17,6 +17,8 @@ class LayerBuilder {
 
   /// A Strided or Irregular node, with its inputs.
   void set_anchor(const ir::Node& node, bool allow_tf32);
+  /// Marks the weights of that node if they are sparse.
+  void note_sparsity(const ir::Node& node);
   /// A Fold node.
   void set_anchor(const ir::Node& node, ir::Op op, LoweredProgram prologue);
   /// A result of an Irregular node.

@@ -185,6 +185,7 @@ class Lowering {
       arguments[index] = read_broadcast(node, index, point, predicate);
     }
     if (op.fn == ScalarFn::Cast) return builder_.cast(arguments[0], op.to);
+    if (is_conversion(op.fn)) return builder_.convert(op.fn, arguments[0], op.to);
     return builder_.apply(op.fn, arguments[0], arguments[1], arguments[2]);
   }
 

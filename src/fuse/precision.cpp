@@ -14,7 +14,9 @@ using ir::ScalarFn;
 constexpr float kLargestHalf = 65504;
 constexpr std::string_view kAskedFor = "the build options or the accuracy budget keep it so";
 
-bool is_matrix_operand(const ir::Node& node, std::size_t operand) { return is_product(node) && operand < 3; }
+bool is_matrix_operand(const ir::Node& node, std::size_t operand) {
+  return is_product(node) && operand < (node.as<ir::PackedMatMul>() != nullptr ? 1 : 3);
+}
 
 bool makes_huge(const ir::Node& node) {
   if (const auto* pool = node.as<ir::Pool>()) return pool->kind == ir::Pooling::Sum;
@@ -64,7 +66,7 @@ bool is_clamp(const ir::Node& node) {
 }  // namespace
 
 bool is_product(const ir::Node& node) {
-  return node.as<ir::MatMul>() != nullptr || node.as<ir::Conv>() != nullptr ||
+  return node.as<ir::MatMul>() != nullptr || node.as<ir::PackedMatMul>() != nullptr || node.as<ir::Conv>() != nullptr ||
          node.as<ir::ConvTranspose>() != nullptr || node.as<ir::Attention>() != nullptr;
 }
 
@@ -94,7 +96,9 @@ DataType StorageTypes::for_loads(const ir::Value* owner) const {
 
 DataType StorageTypes::for_operand(const ir::Node& node, std::size_t operand) const {
   const DataType declared = node.operand(operand)->element();
-  if (category_of(node) == Category::Irregular) return legal(declared);
+  if (category_of(node) == Category::Irregular || (node.as<ir::PackedMatMul>() != nullptr && operand > 0))
+    return legal(declared);
+  if (declared == DataType::Float8) return policy_.float8_operands;
   if (!is_matrix_operand(node, operand) || is_in_place_image(node, operand, policy_.in_place_conv_channels)) {
     return legal(for_loads(analysis_.views(node)[operand].source));
   }
@@ -114,7 +118,7 @@ std::string_view StorageTypes::float32_reason(const ir::Node& node, bool stores_
   if (!is_short_float(policy_.float32_storage) || node.result()->element() != DataType::Float32 ||
       is_empty(node.result()) || analysis_[node.result()].constant)
     return {};
-  if (is_product(node)) return may_be_narrow(node) ? "" : reason_against_narrow_operands(node);
+  if (is_product(node)) return may_be_narrow(node) || is_quantized(node.operand(0)->element()) ? "" : reason_against_narrow_operands(node);
   const Traits& traits = traits_.at(node.result());
   if (!stores_float32 || traits.exact) return {};
   if (keeps_float32(node)) return kAskedFor;
@@ -148,6 +152,10 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
   Traits traits = {.exact = category == Category::Host, .full_width = category == Category::Irregular};
   if (category == Category::Host || !is_short_float(policy_.float32_storage)) return traits;
   if (is_empty(node.result()) || analysis_[node.result()].constant) return traits;
+  if (is_product(node) && is_quantized(node.operand(0)->element())) {
+    // Its sums are in range only once they are scaled.
+    return {.follows_product = true, .full_width = true};
+  }
   if (is_product(node)) {
     const bool is_narrow = reason_against_narrow_operands(node).empty();
     return {.follows_product = is_narrow, .is_narrow_product = is_narrow};

@@ -51,7 +51,7 @@ class StorageTypes {
   std::unordered_map<const ir::Value*, Traits> traits_;
 };
 
-/// Whether a node is a MatMul, Conv, ConvTranspose or Attention.
+/// Whether a node is a MatMul, PackedMatMul, Conv, ConvTranspose or Attention.
 bool is_product(const ir::Node& node);
 
 }  // namespace kiln::fuse

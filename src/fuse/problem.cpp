@@ -131,6 +131,12 @@ std::string describe_work(const Problem& problem) {
 
 }  // namespace
 
+std::string_view precision_of(const Problem& problem) {
+  if (!problem.links.empty()) return precision_of(problem.links.front());
+  if (const auto* packed = problem.anchor_as<ir::PackedMatMul>()) return packed->bits == 4 ? "int4" : "int8";
+  return problem.inputs.size() > 1 && problem.outputs.empty() ? to_string(problem.type_of(problem.inputs[1])) : "";
+}
+
 Shape anchor_shape(const Problem& problem) {
   ensure(problem.anchor.has_value(), "the problem has no anchor");
   if (!problem.outputs.empty()) return problem.outputs.front().shape;
@@ -149,6 +155,7 @@ Shape anchor_shape(const Problem& problem) {
     return windowed_shape(x, conv->window, second[0]);
   }
   if (problem.anchor_as<ir::MatMul>() != nullptr) return matmul_shape(x, second);
+  if (problem.anchor_as<ir::PackedMatMul>() != nullptr) return matmul_shape(x, {second[1], second[0]});
   ensure(problem.anchor_as<ir::Attention>() != nullptr, "the problem's anchor is of no known kind");
   return {x[0], x[1], x[2], problem.inputs.at(2).shape.back()};
 }
@@ -195,7 +202,7 @@ std::string to_string(const Problem& problem) {
   }
   for (std::size_t index = 0; index < numbered.operands.size(); ++index) {
     const Operand& operand = numbered.operands[index];
-    text += kiln::format("@{}: {} {}[{}]\n", index, role_name(operand.role), operand.type, operand.size);
+    text += kiln::format("@{}: {} {}[{}]{}\n", index, role_name(operand.role), operand.type, operand.size, operand.is_sparse ? " sparse" : "");
   }
   return text + describe_work(numbered);
 }

@@ -24,6 +24,8 @@ struct Operand {
   DataType type = DataType::Float32;
   /// The number of elements in the whole buffer.
   Dim size;
+  /// Weights of which, along the depth, each aligned four have at most two non-zeros. See Policy::uses_sparsity.
+  bool is_sparse = false;
 };
 
 /// A tensor within an operand.
@@ -39,7 +41,8 @@ struct View : Access {
 ///     none                       loads of `epilogue`            stores of `epilogue`
 ///     Reduce, Norm, Softmax      `prologue`                     stores of `epilogue`
 ///     MatMul, Conv,              `inputs`                       stores of `epilogue`
-///       ConvTranspose, Pool, Attention
+///       PackedMatMul, ConvTranspose,
+///       Pool, Attention
 ///     Scan, Scatter, Sort,       `inputs`, dense at offset 0    `outputs`, dense at offset 0
 ///       Compact, Suppress
 ///
@@ -49,9 +52,10 @@ struct View : Access {
 /// anchor's result and as many points, which correspond in row-major order; its other axes may be split or
 /// merged. AnchorResult is in the compute type, not rounded. A problem may be empty at run time.
 ///
-/// The matrix operands of an anchor (all `inputs` but an attention bias) have one type, and unless an axis
-/// has size 1:
+/// The matrix operands of an anchor (all `inputs` but an attention bias) have one type, or are uint8 by int8,
+/// and unless an axis has size 1:
 /// - MatMul: A has stride 1 along K, and B along K or N. If B has rank 2, A's rows have a merged_stride.
+/// - PackedMatMul: x is like that A, and the other inputs are dense and of their declared types.
 /// - Conv, ConvTranspose, Pool: x has stride 1 along its channels and its pixels have a merged_stride;
 ///   weights are dense. But see Policy::in_place_conv_channels.
 /// - Attention: q, k and v have stride 1 along their last axis. The bias has the full shape [B, H, Sq, Sk],
@@ -78,6 +82,9 @@ struct Problem {
     return operands[access.operand].role == Operand::Role::Constant;
   }
 };
+
+/// The type of the weights or other second operand of a product, such as "int4"; empty for any other problem.
+std::string_view precision_of(const Problem& problem);
 
 /// The shape of the anchor's first result.
 Shape anchor_shape(const Problem& problem);

@@ -23,10 +23,6 @@ bool is_zero(const Instruction& instruction) {
   return same(instruction, {.kind = Kind::Literal, .type = instruction.type});
 }
 
-bool gives_bool(ScalarFn fn) {
-  return fn == ScalarFn::IsNan || fn == ScalarFn::Equal || fn == ScalarFn::Less || fn == ScalarFn::LessEqual;
-}
-
 }  // namespace
 
 Register ProgramBuilder::zero(DataType type) {
@@ -68,16 +64,19 @@ Register ProgramBuilder::load(DataType type, Access access, Register displacemen
 Register ProgramBuilder::apply(ScalarFn fn, Register a, Register b, Register c) {
   // `x + residual` and `residual + x` are one problem.
   if ((fn == ScalarFn::Add || fn == ScalarFn::Mul) && b < a) std::swap(a, b);
-  const DataType type = gives_bool(fn) ? DataType::Bool : instructions_[fn == ScalarFn::Select ? b : a].type;
+  const DataType type = is_predicate(fn) ? DataType::Bool : instructions_[fn == ScalarFn::Select ? b : a].type;
   return add({.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {a, b, c}});
 }
 
 Register ProgramBuilder::cast(Register source, DataType type) {
   for (const DataType step : {type, compute_type(type)}) {
-    if (instructions_[source].type == step) continue;
-    source = add({.kind = Kind::Apply, .type = step, .arguments = {source, kNoRegister, kNoRegister}});
+    if (instructions_[source].type != step) source = convert(ScalarFn::Cast, source, step);
   }
   return source;
+}
+
+Register ProgramBuilder::convert(ScalarFn fn, Register source, DataType type) {
+  return add({.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {source, kNoRegister, kNoRegister}});
 }
 
 Register ProgramBuilder::both(Register a, Register b) {

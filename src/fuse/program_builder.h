@@ -24,6 +24,8 @@ class ProgramBuilder {
   Register apply(ir::ScalarFn fn, Register a, Register b = kNoRegister, Register c = kNoRegister);
   /// Rounds if `type` is a 16-bit float.
   Register cast(Register source, DataType type);
+  /// One conversion, exactly as given.
+  Register convert(ir::ScalarFn fn, Register source, DataType type);
 
   // In these two, a condition of kNoRegister is true.
   Register both(Register a, Register b);

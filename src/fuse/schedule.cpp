@@ -114,6 +114,7 @@ class Scheduler {
       layer.set_anchor(*group.node, std::move(anchor), std::move(prologue));
     } else if (group.kind == Group::Kind::Anchored) {
       layer.set_anchor(*group.node, policy_.allow_tf32);
+      if (policy_.uses_sparsity) layer.note_sparsity(*group.node);
     }
     std::optional<LoweredProgram> epilogue = lower_epilogue(analysis_, grouping_.membership(), group, writes);
     ensure(epilogue.has_value(), "a fused group has no program");

@@ -22,6 +22,10 @@ struct Policy {
   /// them.
   bool widen_short_floats = false;
   bool allow_tf32 = false;
+  /// The storage of Float8 matrix operands. Any wider float holds them exactly.
+  DataType float8_operands = DataType::Float8;
+  /// Looks for 16-bit weights that are Operand::is_sparse.
+  bool uses_sparsity = false;
   /// A Conv with at most this many input channels takes x with any strides and any float type, which spares
   /// an image its own reformatting layer.
   int in_place_conv_channels = 0;

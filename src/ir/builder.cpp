@@ -141,6 +141,10 @@ Value* Builder::map(ScalarFn fn, Value* x, double scalar) {
 
 Value* Builder::cast(Value* x, DataType to) { return add(Map{ScalarFn::Cast, to}, {x}); }
 
+Value* Builder::quantize(Value* x, DataType to) {
+  return add(Map{to == DataType::Float8 ? ScalarFn::Cast : ScalarFn::Quantize, to}, {x});
+}
+
 Value* Builder::reshape(Value* x, Shape shape) {
   if (const Dim surplus = product(x->shape()) - product(shape); surplus != 0) {
     guard(surplus, Guard::Relation::Zero, kiln::format("cannot reshape {} to {}", x->shape(), shape));
@@ -239,6 +243,8 @@ Value* Builder::matmul(Value* a, Value* b) {
   if (a->rank() == 0 || b->rank() == 0) {
     fail(ErrorKind::InvalidModel, "cannot multiply {} by {} as matrices", a->type(), b->type());
   }
+  if (is_byte_integer(a->element()) && a->element() == b->element())
+    return cast(matmul(cast(a, DataType::Int32), cast(b, DataType::Int32)), a->element());
   if (a->rank() == 1 || b->rank() == 1) {
     const bool a_is_vector = a->rank() == 1;
     Value* result = a_is_vector ? matmul(with_rank(a, 2), b) : matmul(a, reshape(b, {b->shape()[0], 1}));

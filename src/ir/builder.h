@@ -42,6 +42,8 @@ class Builder {
   /// With a scalar of x's type as the second operand.
   Value* map(ScalarFn fn, Value* x, double scalar);
   Value* cast(Value* x, DataType to);
+  /// The nearest int8, uint8 or Float8.
+  Value* quantize(Value* x, DataType to);
 
   /// Guards the element count.
   Value* reshape(Value* x, Shape shape);
@@ -57,7 +59,8 @@ class Builder {
   Value* take(Value* x, Value* indices, int axis);
   /// Sorts the axes; with none, gives x.
   Value* reduce(Reduction kind, Value* x, Axes axes);
-  /// NumPy's matmul, vectors and batch broadcasting included. Guards the inner dimension.
+  /// NumPy's matmul, vectors and batch broadcasting included, so never a quantised product. Guards the inner
+  /// dimension.
   Value* matmul(Value* a, Value* b);
 
   /// The NumPy broadcast of two shapes, guarded.

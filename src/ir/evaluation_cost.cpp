@@ -24,7 +24,7 @@ double most_of(std::span<const Dim> sizes) {
 // How many terms go into each element of the result.
 double depth_of(const Node& node) {
   const auto sizes_of = [&](std::size_t operand) { return std::span(node.operand(operand)->shape()); };
-  if (node.as<MatMul>() != nullptr) return most_of(sizes_of(0).last(1));
+  if (node.as<MatMul>() != nullptr || node.as<PackedMatMul>() != nullptr) return most_of(sizes_of(0).last(1));
   if (node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr)
     return most_of(sizes_of(1).subspan(1));
   if (const auto* pool = node.as<Pool>()) return most_of(to_shape(pool->window.size));

@@ -55,8 +55,12 @@ struct Iota {
 /// result's or the constant 1.
 struct Map {
   ScalarFn fn = ScalarFn::Add;
-  /// The target of a Cast; left at its default otherwise.
+  /// The target of a conversion; left at its default otherwise.
   DataType to = DataType::Float32;
+
+  DataType result_type(DataType operands) const {
+    return is_conversion(fn) ? to : is_predicate(fn) ? DataType::Bool : operands;
+  }
 };
 
 // ---- Index
@@ -162,9 +166,25 @@ struct Scan {
 
 // ---- Anchors. Biases, scales and activations are Maps, which fusion folds in.
 
+// A MatMul or Conv is quantised if it takes int8 or uint8 by int8, or Float8 by Float8. Its result is then
+// float32. Integers are added exactly, so long as the sum fits in an int32.
+
 /// [batch..., M, K] x [batch..., K, N], where the ranks are equal and each batch dimension is the result's or
 /// the constant 1; or [rows..., K] x [K, N], where the first has rank 2 or more.
 struct MatMul {};
+
+/// A product with weights that stay small in memory: float x [rows..., K], uint8 codes [N, blocks * block *
+/// bits / 8], float32 scales [N, blocks] and optional float32 zero points of that shape -> [rows..., N]. The
+/// blocks cover K, and the first of a byte's codes is in its low bits. A weight is (code - zero point) * scale,
+/// where the zero point is 2^(bits - 1) unless it is given.
+struct PackedMatMul {
+  /// 4 or 8.
+  int bits = 4;
+  /// A whole number of bytes.
+  std::int64_t block = 0;
+
+  int default_zero_point() const { return 1 << (bits - 1); }
+};
 
 /// x [N, spatial..., C], weights [O, window..., C / groups] -> [N, output..., O].
 struct Conv {
@@ -273,7 +293,7 @@ struct Custom {
 };
 
 using Op = std::variant<Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather,
-                        Reduce, Pool, Scan, MatMul, Conv, ConvTranspose, Attention, Norm, Softmax, Scatter,
+                        Reduce, Pool, Scan, MatMul, PackedMatMul, Conv, ConvTranspose, Attention, Norm, Softmax, Scatter,
                         Sort, Compact, Suppress, FromDims, ToDims, If, Loop, Custom>;
 
 /// Lower case with underscores: "conv_transpose". Engine files store these names.

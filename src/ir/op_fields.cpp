@@ -10,7 +10,7 @@ namespace {
 // In the order of Op's alternatives.
 constexpr auto kOpNames = std::to_array<std::string_view>({
     "constant", "iota",           "map",       "reshape", "transpose", "broadcast", "slice",
-    "pad",      "concat",         "gather",    "reduce",  "pool",      "scan",      "matmul",
+    "pad",      "concat",         "gather",    "reduce",  "pool",      "scan",      "matmul", "packed_matmul",
     "conv",     "conv_transpose", "attention", "norm",    "softmax",   "scatter",   "sort",
     "compact",  "suppress",       "from_dims", "to_dims", "if",        "loop",      "custom",
 });
@@ -57,6 +57,7 @@ Fields fields(Scan& op) {
   return {{"kind", &op.kind}, {"axis", &op.axis}, {"exclusive", &op.exclusive}, {"reverse", &op.reverse}};
 }
 Fields fields(MatMul& /*op*/) { return {}; }
+Fields fields(PackedMatMul& op) { return {{"bits", &op.bits}, {"block", &op.block}}; }
 Fields fields(Conv& op) { return around_window({}, op.window, {"groups", &op.groups}); }
 Fields fields(ConvTranspose& op) { return around_window({}, op.window, {"groups", &op.groups}); }
 Fields fields(Attention& op) {

@@ -42,7 +42,7 @@ std::string_view spelled_name(const Op& op) {
 std::string attributes(const Op& op) {
   if (const auto* constant = std::get_if<Constant>(&op)) return ' ' + spell(constant->value);
   if (const auto* map = std::get_if<Map>(&op))
-    return map->fn == ScalarFn::Cast ? kiln::format(" to={}", map->to) : "";
+    return is_conversion(map->fn) ? kiln::format(" to={}", map->to) : "";
   const Op blank = *make_op(name_of(op));
   const std::vector<ConstField> defaults = fields_of(blank);
   const std::vector<ConstField> fields = fields_of(op);

@@ -9,10 +9,16 @@
 namespace kiln::ir {
 namespace {
 
-template <class From, class To>
+template <class From, class To, To (*Convert)(From) = convert<To, From>>
 void cast_loop(void* result, const void* const* operands, std::int64_t count) {
   const auto* x = static_cast<const From*>(operands[0]);
-  for (std::int64_t i = 0; i < count; ++i) static_cast<To*>(result)[i] = convert<To>(x[i]);
+  for (std::int64_t i = 0; i < count; ++i) static_cast<To*>(result)[i] = Convert(x[i]);
+}
+
+template <class From>
+ScalarLoop quantize_loop(DataType to) {
+  return to == DataType::Int8 ? cast_loop<From, std::int8_t, quantize<std::int8_t, From>>
+                              : cast_loop<From, std::uint8_t, quantize<std::uint8_t, From>>;
 }
 
 template <ScalarFn Fn, class T>
@@ -40,7 +46,7 @@ constexpr ScalarLoop loop_or_null() {
                               : std::is_integral_v<T> ? DataType::Int64
                                                       : DataType::Float32;
   if constexpr (Fn == ScalarFn::Select ||
-                (Fn != ScalarFn::Cast && !kIsShortFloat<T> && accepts(Fn, kClass))) {
+                (!is_conversion(Fn) && !kIsShortFloat<T> && accepts(Fn, kClass))) {
     return loop<Fn, T>;
   } else {
     return nullptr;
@@ -59,6 +65,10 @@ constexpr std::array<ScalarLoop, kScalarFnCount> kLoops =
 }  // namespace
 
 ScalarLoop scalar_loop(ScalarFn fn, DataType type, DataType to) {
+  if (fn == ScalarFn::EncodeFloat8) return scalar_loop(ScalarFn::Cast, type, DataType::Float8);
+  if (fn == ScalarFn::DecodeFloat8) return scalar_loop(ScalarFn::Cast, DataType::Float8, to);
+  if (fn == ScalarFn::Quantize)
+    return type == DataType::Float64 ? quantize_loop<double>(to) : quantize_loop<float>(to);
   const ScalarLoop found = dispatch(type, [&]<class T>() {
     if (fn != ScalarFn::Cast) return kLoops<T>[static_cast<std::size_t>(fn)];
     return dispatch(to, []<class To>() -> ScalarLoop { return cast_loop<T, To>; });

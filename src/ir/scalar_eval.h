@@ -3,8 +3,10 @@
 // The exact meaning of each ScalarFn. `T` is a compute type, so never a 16-bit float. A Cast is
 // kiln::convert, and a Select is `?:`.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numbers>
 #include <type_traits>
 
@@ -16,6 +18,9 @@ namespace kiln::ir {
 /// Whether `fn` takes operands of `type`; for a Select, that is the type of its values.
 constexpr bool accepts(ScalarFn fn, DataType type) {
   using enum ScalarFn;
+  if (type == DataType::Float8) return fn == Cast;
+  if (fn == Quantize || fn == EncodeFloat8) return is_float(type);
+  if (fn == DecodeFloat8) return type == DataType::UInt8;
   if (fn == Cast || fn == Min || fn == Max || fn >= Equal) return true;
   if (fn >= Floor && fn <= IsNan) return is_float(type);
   if (fn == Not || fn == And || fn == Or || fn == Xor) return !is_float(type);
@@ -23,9 +28,10 @@ constexpr bool accepts(ScalarFn fn, DataType type) {
   return type != DataType::Bool;
 }
 
-/// Whether the result is bool, whatever the operands are.
-constexpr bool is_predicate(ScalarFn fn) {
-  return fn == ScalarFn::IsNan || fn == ScalarFn::Equal || fn == ScalarFn::Less || fn == ScalarFn::LessEqual;
+/// Whether a conversion can have the result `to`.
+constexpr bool converts_to(ScalarFn fn, DataType to) {
+  if (fn == ScalarFn::Quantize) return to == DataType::Int8 || to == DataType::UInt8;
+  return fn == ScalarFn::Cast || to == (fn == ScalarFn::EncodeFloat8 ? DataType::UInt8 : DataType::Float32);
 }
 
 /// Applies a function to `count` elements of dense arrays, one for each operand. `result` may be an operand
@@ -33,7 +39,7 @@ constexpr bool is_predicate(ScalarFn fn) {
 using ScalarLoop = void (*)(void* result, const void* const* operands, std::int64_t count);
 
 /// The loop for operands of `type`, which `fn` accepts and which is a 16-bit float only for a Cast or a
-/// Select. `to` is the target of a Cast.
+/// Select. `to` is the target of a conversion.
 ScalarLoop scalar_loop(ScalarFn fn, DataType type, DataType to = DataType::Float32);
 
 namespace scalar {
@@ -146,7 +152,16 @@ constexpr T of_integers(T a, T b) {
 
 }  // namespace scalar
 
-/// A function of one operand, other than Cast. The Sign of a zero or a NaN is itself.
+template <class To, class T>
+To quantize(T x) {
+  using Limits = std::numeric_limits<To>;
+  // Adding this leaves no bits for a fraction.
+  constexpr T kShift = T{1.5} / std::numeric_limits<T>::epsilon();
+  const T bounded = std::isnan(x) ? T{0} : std::clamp<T>(x, Limits::lowest(), Limits::max());
+  return static_cast<To>((bounded + kShift) - kShift);
+}
+
+/// A function of one operand, other than a conversion. The Sign of a zero or a NaN is itself.
 template <ScalarFn Fn, class T>
 auto apply(T x) {
   using enum ScalarFn;

@@ -7,7 +7,7 @@ namespace kiln::ir {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>({
-    "cast", "neg",        "abs",         "sign",      "floor",  "ceil",       "round",  "sqrt",
+    "cast", "quantize", "encode_float8", "decode_float8", "neg",        "abs",         "sign",      "floor",  "ceil",       "round",  "sqrt",
     "exp",  "expm1",      "log",         "log1p",     "sin",    "cos",        "tan",    "asin",
     "acos", "atan",       "sinh",        "cosh",      "tanh",   "asinh",      "acosh",  "atanh",
     "erf",  "sigmoid",    "gelu",        "gelu_tanh", "is_nan", "not",        "add",    "sub",

@@ -12,6 +12,11 @@ namespace kiln::ir {
 enum class ScalarFn : std::uint8_t {
   // One operand of any type. The result has the target type; see kiln::convert.
   Cast,
+  // One float, to int8 or uint8: the nearest value of that type, ties to even. NaN gives 0.
+  Quantize,
+  // One float to the uint8 that holds its bits as a Float8, and such a uint8 to float32.
+  EncodeFloat8,
+  DecodeFloat8,
   // One number.
   Neg,
   Abs,
@@ -71,6 +76,14 @@ enum class ScalarFn : std::uint8_t {
 };
 
 inline constexpr std::size_t kScalarFnCount = static_cast<std::size_t>(ScalarFn::Select) + 1;
+
+/// Whether the result has a type of its own, which is given with the function.
+constexpr bool is_conversion(ScalarFn fn) { return fn < ScalarFn::Neg; }
+
+/// Whether the result is bool, whatever the operands are.
+constexpr bool is_predicate(ScalarFn fn) {
+  return fn == ScalarFn::IsNan || fn == ScalarFn::Equal || fn == ScalarFn::Less || fn == ScalarFn::LessEqual;
+}
 
 constexpr int arity(ScalarFn fn) { return fn < ScalarFn::Add ? 1 : fn < ScalarFn::Select ? 2 : 3; }
 

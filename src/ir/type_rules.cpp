@@ -7,6 +7,7 @@
 #include "ir/op_fields.h"
 #include "ir/scalar_eval.h"
 #include "shape/model_fault.h"
+#include "support/element.h"
 #include "support/limits.h"
 
 namespace kiln::ir {
@@ -51,6 +52,11 @@ void check_float(const TensorType& type) {
 
 void check_number(const TensorType& type) {
   require(type.element != DataType::Bool, "expected numbers, but got {}", type);
+}
+
+void check_factors(const TensorType& x, const TensorType& weights) {
+  check_number(x);
+  check_element(weights, x.element == DataType::UInt8 ? DataType::Int8 : x.element);
 }
 
 void check_axis(int axis, const TensorType& type) {
@@ -178,7 +184,8 @@ class Rules {
         shape[axis] = common_unless_one(shape[axis], operand.shape[axis], "the operands' sizes");
       }
     }
-    return {{op.fn == ScalarFn::Cast ? op.to : is_predicate(op.fn) ? DataType::Bool : element, shape}};
+    require(!is_conversion(op.fn) || converts_to(op.fn, op.to), "it does not give {} elements", op.to);
+    return {{op.result_type(element), shape}};
   }
 
   Types operator()(const Reshape& op) const {
@@ -297,16 +304,35 @@ class Rules {
     expect_operands(2);
     const TensorType& a = operands_[0];
     const TensorType& b = operands_[1];
-    check_number(a);
-    check_element(b, a.element);
+    check_factors(a, b);
     check_least_rank(a, 2);
     if (b.rank() != 2) check_rank(b, a.rank());
     common(a.shape.back(), b.shape[b.rank() - 2], "the inner sizes");
-    TensorType result = a;
+    TensorType result = {product_type(a.element), a.shape};
     result.shape.back() = b.shape.back();
     for (int axis = 0; axis < b.rank() - 2; ++axis) {
       result.shape[axis] = common_unless_one(a.shape[axis], b.shape[axis], "the batch sizes");
     }
+    return {result};
+  }
+
+  Types operator()(const PackedMatMul& op) const {
+    if (operands_.size() != 4) expect_operands(3);
+    TensorType result = operands_[0];
+    require(is_short_float(result.element) || result.element == DataType::Float32, "expected floats of 16 or 32 bits, but got {}", result);
+    check_least_rank(result, 2);
+    require(op.bits == 4 || op.bits == 8, "codes have 4 or 8 bits, not {}", op.bits);
+    require(op.block >= 1 && op.block <= std::numeric_limits<std::int32_t>::max() && op.block * op.bits % 8 == 0,
+            "a block cannot have {} codes of {} bits", op.block, op.bits);
+    const Dim blocks = ceil_div(result.shape.back(), op.block);
+    check_rank(operands_[1], 2);
+    result.shape.back() = operands_[1].shape.front();
+    check_may_be(operands_[1], {DataType::UInt8, {result.shape.back(), blocks * (op.block * op.bits / 8)}}, "the codes");
+    for (const TensorType& operand : operands_.subspan(2))
+      check_may_be(operand, {DataType::Float32, {result.shape.back(), blocks}}, "a parameter of the blocks");
+    require(blocks.is_constant() && is_static(operands_[1].shape) && is_static(operands_[2].shape) &&
+                is_static(operands_.back().shape) && operands_[0].shape.back().is_constant(),
+            "the sizes of the weights must be constants");
     return {result};
   }
 
@@ -315,7 +341,11 @@ class Rules {
     return convolution(op.window, op.groups);
   }
 
-  Types operator()(const ConvTranspose& op) const { return convolution(op.window, op.groups); }
+  Types operator()(const ConvTranspose& op) const {
+    Types types = convolution(op.window, op.groups);
+    check_element(operands_[0], types.front().element);
+    return types;
+  }
 
   Types operator()(const Attention& op) const {
     if (operands_.size() != 4) expect_operands(3);
@@ -475,8 +505,7 @@ class Rules {
     expect_operands(2);
     const TensorType& x = operands_[0];
     const TensorType& weights = operands_[1];
-    check_number(x);
-    check_element(weights, x.element);
+    check_factors(x, weights);
     check_least_rank(x, 3);
     check_rank(weights, x.rank());
     const Dim& filters = weights.shape.front();
@@ -486,7 +515,7 @@ class Rules {
     require(groups >= 1 && !provably_different(floor_mod(filters, groups), 0),
             "{} filters cannot form {} groups", filters, groups);
     common(x.shape.back(), weights.shape.back() * groups, "the channels of the input and of the weights");
-    return {{x.element, shape}};
+    return {{product_type(x.element), shape}};
   }
 
   static void check_region(const Graph& region, std::span<const TensorType> inputs, const Types& outputs) {
@@ -503,6 +532,14 @@ class Rules {
   std::span<const TensorType> operands_;
   std::span<const Graph> regions_;
 };
+
+/// Float8 has no arithmetic but products.
+template <class... Primitives>
+void check_float8_only_in(const Op& op, std::span<const TensorType> operands) {
+  require((std::holds_alternative<Primitives>(op) || ...) ||
+              std::ranges::count(operands, DataType::Float8, &TensorType::element) == 0,
+          "it does not take {} elements", DataType::Float8);
+}
 
 std::string_view name_in_errors(const Op& op) {
   const auto* map = std::get_if<Map>(&op);
@@ -528,6 +565,7 @@ std::vector<TensorType> result_types(const Op& op, std::span<const TensorType> o
                                      : std::holds_alternative<Loop>(op) ? 1
                                                                         : 0;
     check_count(regions.size(), region_count, "regions");
+    check_float8_only_in<Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, MatMul, Conv>(op, operands);
     Types types = std::visit(Rules(operands, regions), op);
     std::ranges::for_each(types, check_type);
     return types;

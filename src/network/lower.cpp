@@ -24,12 +24,18 @@ void count_layers(const Network& network, int depth, std::int64_t& layer_count) 
   }
 }
 
+void check_exchanged_type(std::string_view name, DataType type) {
+  if (type == DataType::Float8)
+    ops::unsupported("'{}' cannot be {}: an input or output holds 8-bit floats as uint8 codes", name, type);
+}
+
 Lowered lower_for(const Network& network, InputTypes resolved, const Weights& weights) {
   Lowered lowered{{}, std::move(resolved.preferred_sizes)};
   Emitter emitter(lowered.graph, resolved.symbols);
   Items inputs;
   for (const Network::Input& input : network.inputs()) {
     ir::Value* value = lowered.graph.add_input(input.name, resolved.types[inputs.size()]);
+    check_exchanged_type(input.name, value->element());
     inputs.emplace_back(Expr(emitter, value));
   }
 
@@ -40,6 +46,7 @@ Lowered lower_for(const Network& network, InputTypes resolved, const Weights& we
     const std::string& name = network.outputs()[i].name;
     if (!outputs[i].tensor)
       ops::unsupported("the output '{}' is a sequence or an optional, not a tensor", name);
+    check_exchanged_type(name, outputs[i].tensor.type());
     if (!names.insert(name).second) ops::invalid("two outputs are named '{}'", name);
     lowered.graph.add_output(name, outputs[i].tensor.value());
   }

@@ -2,6 +2,7 @@
 #include "ops/sizes.h"
 #include "ops/table.h"
 #include "ops/window.h"
+#include "support/element.h"
 
 namespace kiln::ops {
 namespace {
@@ -116,6 +117,8 @@ Items col2im(const Call& call) {
 }  // namespace
 
 Expr convolve(const Call& call, Expr x, Expr weights) {
+  if (is_byte_integer(x.type()))
+    return cast(convolve(call, cast(x, DataType::Int32), cast(weights, DataType::Int32)), x.type());
   const Shape input = spatial_dims(x);
   require_rank(weights, x.rank(), "the weight tensor");
   const std::int64_t groups = group_count(call);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "support/element.h"
+
 namespace kiln::ops {
 
 Expr linear_weight(Expr distance) { return maximum(1 - map(Fn::Abs, distance), 0); }
@@ -16,6 +18,7 @@ Expr cubic_weight(Expr distance, double a) {
 
 Expr saturating_cast(Expr x, DataType to) {
   if (is_float(to)) return cast(x, to);
+  if (is_float(x.type()) && is_byte_integer(to)) return x.emitter().add(ir::Map{Fn::Quantize, to}, {x});
   const int bits = 8 * static_cast<int>(size_of(to));
   const double limit = std::ldexp(1.0, is_signed_integer(to) ? bits - 1 : bits);
   x = cast(x, bits > 16 || x.type() == DataType::Float64 ? DataType::Float64 : DataType::Float32);

@@ -1,4 +1,4 @@
-// The fused operators that ONNX Runtime's transformer optimiser writes.
+// The fused operators that ONNX Runtime's transformer optimiser and its quantiser write.
 
 #include "ops/activation.h"
 #include "ops/attention.h"
@@ -27,6 +27,36 @@ Items fused_matmul(const Call& call) {
   };
   const Expr a = factor(0, "transA", "transBatchA");
   return {scaled(matmul(a, factor(1, "transB", "transBatchB")), call.number("alpha", 1))};
+}
+
+// Zero points are floats, or else packed like the codes, with each column's in whole bytes.
+Expr block_zero_points(Expr given, int bits, const Dim& columns, const Dim& blocks) {
+  if (given.type() != DataType::UInt8 || bits == 8) return cast(reshape(given, {columns, blocks}), DataType::Float32);
+  const Expr bytes = reshape(given, {columns, ceil_div(blocks, 2)});
+  const Expr pairs = stack({map(Fn::And, bytes, 15), map(Fn::ShiftRight, bytes, 4)}, 2);
+  return cast(slice(reshape(pairs, {columns, 2 * bytes.dim(1)}), 1, 0, blocks), DataType::Float32);
+}
+
+Items matmul_n_bits(const Call& call) {
+  const std::int64_t bits = call.integer("bits", 4);
+  const std::int64_t block = call.integer("block_size");
+  if (bits != 4 && bits != 8) unsupported("MatMulNBits takes codes of 4 or 8 bits, not {}", bits);
+  if (call.optional_input(4)) unsupported("MatMulNBits with a g_idx is not supported");
+  if (block < 2 || block % 2 != 0) invalid("the block_size cannot be {}", block);
+  const ir::PackedMatMul op = {static_cast<int>(bits), block};
+  const Dim depth = call.integer("K");
+  const Dim columns = call.integer("N");
+  const Dim blocks = ceil_div(depth, block);
+  const Expr x = call.input(0);
+  const Shape rows = x.dims(0, x.axis(-1));
+  call.emitter().require_equal(x.dim(-1), depth, "the input's last size must be K");
+  Exprs operands = {reshape(x, joined({rows.empty() ? Shape{1} : rows, {depth}})),
+                    reshape(call.input(1), {columns, floor_div(blocks * block * bits, 8)}),
+                    cast(reshape(call.input(2), {columns, blocks}), DataType::Float32)};
+  if (const Expr given = call.optional_input(3))
+    operands.push_back(block_zero_points(given, op.bits, columns, blocks));
+  const Expr y = reshape(call.emitter().add(op, operands), joined({rows, {columns}}));
+  return {plus_optional(y, call.optional_input(5))};
 }
 
 template <bool kCentred>
@@ -143,6 +173,7 @@ Operators microsoft_operators() {
       {"FastGelu", biased_gelu<Fn::GeluTanh>, 2},
       {"FusedMatMul", fused_matmul, 2, "alpha transA transB transBatchA transBatchB"},
       {"Gelu", biased_gelu<Fn::Gelu>},
+      {"MatMulNBits", matmul_n_bits, 6, "K N accuracy_level bits block_size"},
       {"MultiHeadAttention", multi_head_attention, 8, "mask_filter_value num_heads scale unidirectional"},
       {"QuickGelu", quick_gelu, 1, "alpha"},
       {"SkipLayerNormalization", skip_layer_normalization<true>, 5, "epsilon"},

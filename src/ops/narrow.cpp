@@ -4,12 +4,16 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/element.h"
+
 namespace kiln::ops {
 namespace {
 
 using NarrowKind = NarrowType::Kind;
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+bool is_float8(const NarrowType& type) { return type.name == "float8e4m3fn"; }
 
 int sign_bit(const NarrowType& type) { return type.code_count() / 2; }
 
@@ -128,6 +132,8 @@ const NarrowType* find_narrow_type(std::string_view name) {
 }
 
 Expr encoded(Expr x, const NarrowType& type, const Narrowing& narrowing) {
+  if (is_float8(type) && narrowing.saturates && compute_type(x.type()) == DataType::Float32)
+    return x.emitter().add(ir::Map{Fn::EncodeFloat8, DataType::UInt8}, {x});
   const Expr codes = type.is_integer()                     ? integer_codes(x, type)
                      : type.kind == NarrowKind::PowerOfTwo ? power_of_two_codes(x, type, narrowing)
                                                            : float_codes(x, type, narrowing);
@@ -135,6 +141,7 @@ Expr encoded(Expr x, const NarrowType& type, const Narrowing& narrowing) {
 }
 
 Expr decoded(Expr codes, const NarrowType& type) {
+  if (is_float8(type)) return map(Fn::DecodeFloat8, codes);
   if (type.bits < 8) codes = map(Fn::And, codes, type.code_count() - 1);
   if (type.kind == NarrowKind::Unsigned) return cast(codes, DataType::Int8);
   if (type.kind == NarrowKind::Signed)

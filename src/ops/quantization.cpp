@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "ir/evaluate.h"
 #include "ops/conversion.h"
 #include "ops/interpolation.h"
 #include "ops/table.h"
@@ -12,24 +15,49 @@ Expr per_axis(Expr parameter, int axis, int rank) {
   return parameter.count() == 1 ? as_scalar(parameter) : along(parameter, axis, rank);
 }
 
-// Input `index` of QuantizeLinear or DequantizeLinear, shaped to broadcast with the data `x`.
-Expr linear_parameter(const Call& call, Expr x, int index) {
-  if (index == 2 && call.item(index).is_empty()) return {};
-  const Expr parameter = call.decoded_input(index);
-  if (parameter.count() == 1 || (x.rank() < 2 && !call.has("axis"))) return as_scalar(parameter);
-  const int axis = x.axis(call.integer("axis", 1));
-  const std::int64_t block = call.integer("block_size", 0);
-  if (block <= 0) return broadcastable_to(along(parameter, axis, x.rank()), x.shape());
-  call.emitter().require_equal(parameter.dim(axis), ceil_div(x.dim(axis), block),
-                               "there must be one scale a block");
-  return broadcastable_to(take(parameter, call.emitter().iota(x.dim(axis)) / block, axis), x.shape());
+bool is_known_zero(Expr x) {
+  if (!x) return false;
+  const std::optional<Tensor> elements = ir::evaluate_constant(x.value());
+  if (!elements) return false;
+  const Tensor wide = elements->converted(DataType::Float32);
+  return std::ranges::all_of(wide.values<float>(), [](float element) { return element == 0; });
 }
+
+// The scale and the zero point of QuantizeLinear or DequantizeLinear, and the data in a shape that they
+// broadcast with. Whole blocks get an axis of their own, which leaves them for the passes to see.
+struct Linear {
+  explicit Linear(const Call& call, Expr data) : x(data), scale(call.decoded_input(1)) {
+    if (!call.item(2).is_empty()) zero_point = call.decoded_input(2);
+    scale = spread(call, data, scale);
+    if (zero_point) zero_point = spread(call, data, zero_point);
+    if (is_known_zero(zero_point)) zero_point = {};
+  }
+
+  Expr x;
+  Expr scale;
+  Expr zero_point;
+
+ private:
+  Expr spread(const Call& call, Expr data, Expr parameter) {
+    if (parameter.count() == 1 || (data.rank() < 2 && !call.has("axis"))) return as_scalar(parameter);
+    const int axis = data.axis(call.integer("axis", 1));
+    const std::int64_t block = call.integer("block_size", 0);
+    if (block <= 0) return broadcastable_to(along(parameter, axis, data.rank()), data.shape());
+    const Dim blocks = ceil_div(data.dim(axis), block);
+    call.emitter().require_equal(parameter.dim(axis), blocks, "there must be one scale a block");
+    if (!data.dim(axis).is_multiple_of(block) || parameter.rank() != data.rank())
+      return broadcastable_to(take(parameter, call.emitter().iota(data.dim(axis)) / block, axis), data.shape());
+    x = reshape(data, joined({data.dims(0, axis), {blocks, block}, data.dims(axis + 1)}));
+    return broadcastable_to(unsqueeze(parameter, axis + 1), x.shape());
+  }
+};
 
 // `steps` is in units of the scale.
 Expr quantized(Expr steps, Expr zero_point, DataType type) {
   if (is_float(type)) invalid("cannot quantize to {}", type);
+  if (!zero_point) return saturating_cast(widened(steps), type);
   const Expr whole = map(Fn::Round, widened(steps));
-  return saturating_cast(zero_point ? whole + cast(zero_point, whole.type()) : whole, type);
+  return saturating_cast(whole + cast(zero_point, whole.type()), type);
 }
 
 Expr without_zero_point(Expr x, Expr zero_point, DataType type) {
@@ -44,23 +72,25 @@ Item quantized_narrow(const Call& call, Expr steps, Expr zero_point, const Narro
 }
 
 Items quantize_linear(const Call& call) {
-  const Expr scale = linear_parameter(call, call.input(0), 1);
-  const Expr zero_point = linear_parameter(call, call.input(0), 2);
+  const auto [x, scale, zero_point] = Linear(call, call.input(0));
   const DataType precision =
       call.data_type("precision", is_float(scale.type()) ? scale.type() : DataType::Float32);
-  const Expr x = cast(call.input(0), precision);
-  const Expr steps = x / cast(scale, precision);
-  if (const NarrowType* type = zero_point ? call.item(2).narrow : call.narrow_type("output_dtype"))
-    return {quantized_narrow(call, steps, zero_point, *type)};
-  const DataType type = zero_point ? zero_point.type() : call.data_type("output_dtype", DataType::UInt8);
-  return {quantized(steps, zero_point, type)};
+  const Expr steps = cast(x, precision) / cast(scale, precision);
+  const Item& given = call.item(2);
+  Item codes;
+  if (const NarrowType* type = given.tensor ? given.narrow : call.narrow_type("output_dtype")) {
+    codes = quantized_narrow(call, steps, zero_point, *type);
+  } else {
+    codes = quantized(steps, zero_point, given.tensor ? given.tensor.type() : call.data_type("output_dtype", DataType::UInt8));
+  }
+  return {Item(reshape(codes.tensor, call.input(0).shape()), codes.narrow)};
 }
 
 Items dequantize_linear(const Call& call) {
-  const Expr x = call.decoded_input(0);
-  const Expr scale = linear_parameter(call, x, 1);
-  const Expr steps = without_zero_point(x, linear_parameter(call, x, 2), DataType::Float32);
-  return {cast(steps * cast(scale, DataType::Float32), call.data_type("output_dtype", scale.type()))};
+  const Expr codes = call.decoded_input(0);
+  const auto [x, scale, zero_point] = Linear(call, codes);
+  const Expr values = without_zero_point(x, zero_point, DataType::Float32) * cast(scale, DataType::Float32);
+  return {reshape(cast(values, call.data_type("output_dtype", scale.type())), codes.shape())};
 }
 
 Items dynamic_quantize_linear(const Call& call) {
@@ -86,12 +116,13 @@ Expr integer_conv(const Call& call, Expr x, Expr x_zero, Expr weights, Expr weig
                   without_zero_point(weights, per_axis(weights_zero, 0, x.rank()), DataType::Int32));
 }
 
-// Rescales int32 sums to the output scale and zero point, which are inputs 6 and 7.
+// Rescales sums to the output scale and zero point, which are inputs 6 and 7.
 Expr requantized(const Call& call, Expr sums, Expr first_scale, Expr second_scale) {
   const Expr first = widened(first_scale);
   const Expr both = first * widened(second_scale);
   const Expr factor = both / widened(per_row(call.input(6)));
-  return quantized(cast(sums, factor.type()) * factor, per_row(call.input(7)), call.input(7).type());
+  const Expr zero_point = is_known_zero(call.input(7)) ? Expr() : per_row(call.input(7));
+  return quantized(cast(sums, factor.type()) * factor, zero_point, call.input(7).type());
 }
 
 Items matmul_integer(const Call& call) {
@@ -110,7 +141,8 @@ Items qlinear_matmul(const Call& call) {
 
 Items qlinear_conv(const Call& call) {
   Expr sums = integer_conv(call, call.input(0), call.input(2), call.input(3), call.input(5));
-  sums = plus_optional(sums, per_axis(call.optional_input(8), 1, sums.rank()));
+  sums = cast(sums, DataType::Float32);
+  if (const Expr bias = call.optional_input(8)) sums = sums + cast(per_axis(bias, 1, sums.rank()), sums.type());
   const Expr input_scale = as_scalar(call.input(1));
   return {requantized(call, sums, input_scale, per_axis(call.input(4), 1, sums.rank()))};
 }

@@ -5,6 +5,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/evaluation_cost.h"
+#include "passes/coded_weights.h"
 #include "passes/query.h"
 #include "passes/rules.h"
 
@@ -67,7 +68,7 @@ std::vector<ir::Constant> results_of(const ir::Node& node, ir::Recipes* recipes)
   std::vector<Tensor> operands;
   for (const Value* x : node.operands()) {
     std::optional<Tensor> elements = ir::evaluate_constant(x);
-    if (!elements) return recipes->fold(node);
+    if (!elements) return recipes != nullptr ? recipes->fold(node) : std::vector<ir::Constant>();
     operands.push_back(*std::move(elements));
   }
   std::vector<ir::Constant> results;
@@ -91,6 +92,7 @@ Value* fold_constant(Site& at, ir::Recipes* recipes, Budget& budget) {
   if (!budget.try_to_spend_on(node)) return nullptr;
 
   const std::vector<ir::Constant> results = results_of(node, recipes);
+  if (results.empty()) return nullptr;
   for (std::size_t i = 1; i < results.size(); ++i)
     at.replace(node.result(i), at.add_node(results[i], {})->result());
   return at.add_node(results[0], {})->result();
@@ -104,11 +106,13 @@ Value* fold_empty(Site& at) {
 
 }  // namespace
 
-Rules constant_rules(const ir::Graph& graph, ir::Recipes* recipes) {
+ConstantRules constant_rules(const ir::Graph& graph, ir::Recipes* recipes) {
   // Every pass has a copy of the rule, and they share one budget.
   const auto budget = std::make_shared<Budget>(constant_elements(graph));
-  return {{"fold_constant", [recipes, budget](Site& at) { return fold_constant(at, recipes, *budget); }},
-          {"fold_empty", fold_empty}};
+  const auto folding = [recipes, budget](bool codes) {
+    return [=](Site& at) { return expands_codes(at.node()) == codes ? fold_constant(at, recipes, *budget) : nullptr; };
+  };
+  return {{{"fold_constant", folding(false)}, {"fold_empty", fold_empty}}, {{"expand_codes", folding(true)}}};
 }
 
 }  // namespace kiln::passes

@@ -21,7 +21,7 @@ constexpr double kLargestScale = 0x1p10;
 /// Whether `x` is a float product with constant weights that one node uses.
 bool is_weighted_sum(const Value* x) {
   return comes_from<ir::Conv, ir::ConvTranspose, ir::MatMul>(x) && x->use_count() == 1 &&
-         is_float(x->element()) && is_constant(source(x, 1));
+         is_float(x->element()) && !is_quantized_product(x) && is_constant(source(x, 1));
 }
 
 bool can_absorb(const Value* sum, const Value* scale) {

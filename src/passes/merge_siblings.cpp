@@ -18,7 +18,8 @@ constexpr std::int64_t kAlignment = 8;
 /// A product with constant weights, with the Maps that will be its epilogue.
 struct Branch {
   const ir::Node* product = nullptr;
-  /// Null if there is none.
+  /// Either is null if there is none. Only a quantised product has a scale.
+  Value* scale = nullptr;
   Value* bias = nullptr;
   /// Maps whose other operands are scalar constants.
   std::vector<const ir::Node*> activation;
@@ -34,20 +35,23 @@ bool is_mergeable_product(const ir::Node& node) {
     return false;
   }
   const Value* weights = node.operand(1);
-  return is_constant(weights) && (conv != nullptr || weights->rank() == 2) && is_float(weights->element()) &&
+  return is_constant(weights) && (conv != nullptr || weights->rank() == 2) && is_float(node.result()->element()) &&
          node.result()->shape().back().is_multiple_of(kAlignment);
 }
 
 std::optional<Branch> as_branch(const ir::Node& node) {
   if (!is_mergeable_product(node)) return std::nullopt;
-  Branch branch{&node, nullptr, {}, node.result()};
+  Branch branch{.product = &node, .result = node.result()};
   for (const ir::Node* user = sole_user(branch.result); user != nullptr && is_any<ir::Map>(*user);
        user = sole_user(branch.result)) {
-    pattern::Any x{node.result()};
-    pattern::Any bias;
+    pattern::Any x{branch.result};
+    pattern::Any term;
+    const bool is_linear = branch.bias == nullptr && branch.activation.empty();
     const auto& operands = user->operands();
-    if (match(user->result(), x + constant(bias)) && is_per_channel(bias)) {
-      branch.bias = bias;
+    if (is_quantized_product(x) && match(user->result(), x * constant(term)) && is_per_channel(term)) {
+      branch.scale = term;
+    } else if (is_linear && term.value == nullptr && match(user->result(), x + constant(term)) && is_per_channel(term)) {
+      branch.bias = term;
     } else if (operands[0] == branch.result && std::all_of(operands.begin() + 1, operands.end(),
                                                            [](const Value* y) { return scalar_value(y); })) {
       branch.activation.push_back(user);
@@ -78,24 +82,26 @@ Value* copy_here(Site& at, const Value* constant) {
   return at.add_node(constant->producer()->op(), {})->result();
 }
 
+/// The branches' scales or biases side by side, with `neutral` where one has none.
+Value* joined_terms(Site& at, const std::vector<Branch>& branches, Value* Branch::* term, double neutral) {
+  std::vector<Value*> parts;
+  for (const Branch& branch : branches) {
+    Value* given = branch.*term != nullptr ? copy_here(at, branch.*term) : at.scalar(at.result()->element(), neutral);
+    const Tensor zeros = Tensor::zeros(given->element(), {branch.width().constant()});
+    given = reshaped(at, given, {product(given->shape())});
+    parts.push_back(given->shape().front() == branch.width() ? given : at.map(ScalarFn::Add, {at.constant(zeros), given}));
+  }
+  return at.concat(parts, 0);
+}
+
 Value* build_merged(Site& at, const std::vector<Branch>& branches) {
   std::vector<Value*> weights;
-  std::vector<Value*> biases;
-  for (const Branch& branch : branches) {
-    weights.push_back(copy_here(at, branch.product->operand(1)));
-    const DataType type = weights.back()->element();
-    const Extents shape = {branch.width().constant()};
-    Value* bias = at.constant(Tensor::zeros(type, shape));
-    if (branch.bias != nullptr) {
-      Value* given = reshaped(at, copy_here(at, branch.bias), {product(branch.bias->shape())});
-      bias = given->shape() == bias->shape() ? given : at.map(ScalarFn::Add, {bias, given});
-    }
-    biases.push_back(bias);
-  }
+  for (const Branch& branch : branches) weights.push_back(copy_here(at, branch.product->operand(1)));
   const int output_axis = is_any<ir::MatMul>(at.node()) ? 1 : 0;
   Value* merged = at.add(at.node().op(), {at.operand(0), at.concat(weights, output_axis)});
+  if (is_quantized_product(merged)) merged = at.map(ScalarFn::Mul, {merged, joined_terms(at, branches, &Branch::scale, 1)});
   // A bias of zeros is dropped again.
-  merged = at.map(ScalarFn::Add, {merged, at.concat(biases, 0)});
+  merged = at.map(ScalarFn::Add, {merged, joined_terms(at, branches, &Branch::bias, 0)});
   for (const ir::Node* map : branches[0].activation) {
     std::vector<Value*> operands = {merged};
     for (std::size_t i = 1; i < map->operands().size(); ++i)

@@ -44,7 +44,7 @@ std::optional<Summand> as_summand(const Site& at, Value* value) {
   if (has_bias && !is_per_channel(bias)) return std::nullopt;
   const Summand summand = {has_bias ? product : value, bias};
   if (summand.product->use_count() != 1 || summand.product->shape() != at.shape() ||
-      !is_product_of_rows(summand.product))
+      !is_product_of_rows(summand.product) || is_quantized_product(summand.product))
     return std::nullopt;
   const bool suits = is_constant(summand.weights()) && summand.weights()->use_count() == 1 &&
                      summand.depth().is_multiple_of(kAlignment) && is_from_an_epilogue(at, summand.input());

@@ -10,12 +10,6 @@
 namespace kiln::passes {
 namespace {
 
-Rules combined(const std::vector<Rules>& families) {
-  Rules rules;
-  for (const Rules& family : families) rules.insert(rules.end(), family.begin(), family.end());
-  return rules;
-}
-
 std::size_t count_layers(const ir::Graph& graph) {
   std::size_t count = 0;
   for (const ir::Node* node = graph.first(); node != nullptr; node = node->next()) {
@@ -34,15 +28,22 @@ std::string summary(const RuleCounts& counts) {
 
 }  // namespace
 
-std::vector<Pass> pipeline(const ir::Graph& graph, ir::Recipes* recipes) {
+Rules combined(const std::vector<Rules>& families) {
+  Rules rules;
+  for (const Rules& family : families) rules.insert(rules.end(), family.begin(), family.end());
+  return rules;
+}
+
+std::vector<Pass> pipeline(const ir::Graph& graph, const OptimizeOptions& options) {
+  const ConstantRules constants = constant_rules(graph, options.recipes);
   // Formulas are recognised before layout moves their parts, and products merge once their scales and biases
   // are in final form.
   return {
-      {"constant folding", combined({constant_rules(graph, recipes), control_flow_rules()})},
-      {"simplification", combined({broadcast_rules(), algebra_rules(), index_rules(), gather_rules()})},
+      {"constant folding", combined({quantized_product_rules(options.reasons), constants.early, control_flow_rules()})},
+      {"simplification", combined({constants.late, broadcast_rules(), algebra_rules(), index_rules(), gather_rules()})},
       {"recognition", combined({function_rules(), attention_rules()})},
       {"layout", combined({layout_rules(), window_rules(), attention_operand_rules()})},
-      {"scale folding", scale_rules()},
+      {"scale folding", combined({scale_rules(), requantization_rules()})},
       {"product merging", combined({sibling_rules(), summand_rules()})},
       {"slice hoisting", slice_rules()},
   };
@@ -56,7 +57,7 @@ void optimize(ir::Graph& graph, const OptimizeOptions& options) {
   const std::size_t runaway = 10'000 + 500 * layers;
   std::size_t steps_left = options.rewrite_limit;
   Rules rules;
-  for (const Pass& pass : pipeline(graph, options.recipes)) {
+  for (const Pass& pass : pipeline(graph, options)) {
     rules.insert(rules.end(), pass.rules.begin(), pass.rules.end());
     const RuleCounts counts = rewrite(graph, rules, std::min(steps_left, runaway));
     steps_left -= total(counts);

@@ -1,13 +1,19 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <limits>
+#include <map>
+#include <string>
 
 #include "ir/graph.h"
 #include "ir/recipes.h"
 #include "kiln/logger.h"
 
 namespace kiln::passes {
+
+/// By the name of a product's layer: why it is not quantised.
+using Reasons = std::map<std::string, std::string, std::less<>>;
 
 struct OptimizeOptions {
   /// Stops after this many rewrites, for bisecting a wrong one.
@@ -16,6 +22,8 @@ struct OptimizeOptions {
   Logger logger;
   /// Needed if constants have recipes, and gets those of the constants that are folded from them.
   ir::Recipes* recipes = nullptr;
+  /// Gets an entry for each product that cannot use the codes which the model dequantises for it.
+  Reasons* reasons = nullptr;
 };
 
 /// Every rewrite that holds for any target. The result is what an engine file stores.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/element.h"
+
 namespace kiln::passes {
 
 ir::Node* sole_user(const ir::Value* value) {
@@ -19,6 +21,15 @@ bool is_per_channel(const ir::Value* value) {
   const Shape& shape = value->shape();
   return shape.empty() ||
          std::all_of(shape.begin(), shape.end() - 1, [](const Dim& dim) { return dim == 1; });
+}
+
+bool is_quantized_product(const ir::Value* value) {
+  return comes_from<ir::MatMul, ir::Conv>(value) && is_quantized(source(value)->element());
+}
+
+Dim depth_of(const ir::Node& product) {
+  if (is_any<ir::MatMul>(product)) return product.operand(0)->shape().back();
+  return kiln::product(std::span(product.operand(1)->shape()).subspan(1));
 }
 
 std::vector<double> to_doubles(const Tensor& tensor) {

@@ -41,6 +41,12 @@ std::optional<double> scalar_value(const ir::Value* value);
 /// Whether a value is a scalar or varies only along its last axis.
 bool is_per_channel(const ir::Value* value);
 
+/// Whether a value is a MatMul or Conv of quantised operands.
+bool is_quantized_product(const ir::Value* value);
+
+/// The terms in each sum of a MatMul, Conv or ConvTranspose.
+Dim depth_of(const ir::Node& product);
+
 /// The elements of a tensor of any type.
 std::vector<double> to_doubles(const Tensor& tensor);
 

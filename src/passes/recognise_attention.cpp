@@ -55,7 +55,7 @@ Value* look_through(Value* value) {
 
 std::optional<Scores> trace_scores(Value* value, std::size_t depth = 0) {
   if (value->use_count() != 1 || depth == kMostSteps) return std::nullopt;
-  if (comes_from<ir::MatMul>(value)) return Scores{value, {}};
+  if (comes_from<ir::MatMul>(value) && !is_quantized_product(value)) return Scores{value, {}};
   if (Value* inner = look_through(value)) return trace_scores(inner, depth + 1);
 
   const auto after = [&](Value* inner, Step::Kind kind, Value* operand, double number = 0) {
@@ -144,7 +144,7 @@ Value* recognise_attention(Site& at, const ir::MatMul&) {
   Value* weights = at.operand(0);
   Value* v = at.operand(1);
   if (v->rank() != weights->rank() || leading(weights->shape()) != leading(at.shape())) return nullptr;
-  if (compute_type(v->element()) != DataType::Float32) return nullptr;
+  if (compute_type(v->element()) != DataType::Float32 || is_quantized_product(at.result())) return nullptr;
 
   ir::Attention attention;
   while (!comes_from<ir::Softmax>(weights)) {

@@ -112,7 +112,10 @@ class Sweep {
       facts.depth = std::max(facts.depth, depth(operand));
       facts.is_channels_last |= keeps_layout && is_channels_last(operand);
     }
-    if (is_spatial || is_any<ir::MatMul, ir::Attention>(node)) ++facts.depth;
+    if (is_spatial || is_any<ir::MatMul, ir::PackedMatMul, ir::Attention>(node)) ++facts.depth;
+    // Calibration goes by names, and these views are likely to vanish.
+    if (is_any<ir::Reshape, ir::Transpose>(node) && node.operand(0)->name.empty() && !is_constant(node.operand(0)))
+      node.operand(0)->name = node.result()->name;
     facts_.emplace(node.id(), facts);
     by_hash_.emplace(hash, &node);
     settled_.push_back(node.id());

@@ -4,13 +4,22 @@
 // Slices go towards the inputs, and Transposes, Reshapes and Broadcasts towards the outputs.
 
 #include "ir/recipes.h"
+#include "passes/optimize.h"
 #include "passes/rewriter.h"
 
 namespace kiln::passes {
 
-/// They do work in proportion to the constants that `graph` has now. Without `recipes`, none may have one.
-Rules constant_rules(const ir::Graph& graph, ir::Recipes* recipes);
+struct ConstantRules {
+  Rules early;
+  /// For quantised weights, once products have had the chance to take them as they are.
+  Rules late;
+};
+
+/// They do work in proportion to the constants that `graph` has now. Without `recipes`, those that have
+/// one are left alone.
+ConstantRules constant_rules(const ir::Graph& graph, ir::Recipes* recipes);
 Rules control_flow_rules();
+Rules quantized_product_rules(Reasons* reasons);
 Rules algebra_rules();
 Rules broadcast_rules();
 Rules index_rules();
@@ -21,9 +30,12 @@ Rules attention_operand_rules();
 Rules layout_rules();
 Rules window_rules();
 Rules scale_rules();
+Rules requantization_rules();
 Rules sibling_rules();
 Rules summand_rules();
 Rules slice_rules();
+
+Rules combined(const std::vector<Rules>& families);
 
 /// A stage of optimize(). It adds its rules to those of the passes before it.
 struct Pass {
@@ -31,6 +43,6 @@ struct Pass {
   Rules rules;
 };
 
-std::vector<Pass> pipeline(const ir::Graph& graph, ir::Recipes* recipes = nullptr);
+std::vector<Pass> pipeline(const ir::Graph& graph, const OptimizeOptions& options = {});
 
 }  // namespace kiln::passes

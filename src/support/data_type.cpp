@@ -10,11 +10,12 @@ struct Traits {
   std::size_t size;
 };
 
-constexpr std::array<Traits, 13> kTraits = {{
+constexpr std::array<Traits, 14> kTraits = {{
     {"float32", 4},
     {"float16", 2},
     {"bfloat16", 2},
     {"float64", 8},
+    {"float8_e4m3fn", 1},
     {"int8", 1},
     {"int16", 2},
     {"int32", 4},

@@ -2,6 +2,7 @@
 
 // The C++ types of tensor elements, and the conversions between them.
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -54,15 +55,54 @@ struct BFloat16 {
   explicit operator float() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
 };
 
-template <class T>
-constexpr bool kIsShortFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+/// E4M3. Rounds to nearest, ties to even, and saturates.
+struct Float8 {
+  static constexpr float kLargest = 448;
 
+  std::uint8_t bits;
+
+  Float8() = default;
+  explicit Float8(float value) {
+    const auto word = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t magnitude = std::min(word & 0x7fffffff, std::bit_cast<std::uint32_t>(kLargest));
+    std::uint32_t result = (magnitude - 0x3c000000 + 0x7ffff + ((magnitude >> 20) & 1)) >> 20;
+    if (magnitude < 0x3c800000)
+      result = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) - 0x46800000;
+    if ((word & 0x7fffffff) > 0x7f800000) result = 0x7f;
+    bits = static_cast<std::uint8_t>(result | ((word >> 24) & 0x80));
+  }
+
+  explicit operator float() const {
+    const std::uint32_t code = bits & 0x7fU;
+    const std::uint32_t magnitude = code == 0x7f ? 0x7fc00000
+                                    : code >= 8  ? (code << 20) + 0x3c000000
+                                                 : std::bit_cast<std::uint32_t>(static_cast<float>(code) * 0x1p-9F);
+    return std::bit_cast<float>(magnitude | ((bits & 0x80U) << 24));
+  }
+};
+
+/// Whether it is a float that converts through float32.
+template <class T>
+constexpr bool kIsShortFloat =
+    std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> || std::is_same_v<T, Float8>;
+
+/// Whether it is a 16-bit float.
 constexpr bool is_short_float(DataType type) {
   return type == DataType::Float16 || type == DataType::BFloat16;
 }
 
-/// The type in which arithmetic on `type` is done: float32 for the 16-bit floats.
-constexpr DataType compute_type(DataType type) { return is_short_float(type) ? DataType::Float32 : type; }
+constexpr bool is_byte_integer(DataType type) { return type == DataType::Int8 || type == DataType::UInt8; }
+
+/// Whether matrices of the type are quantised ones, whose products are float32.
+constexpr bool is_quantized(DataType type) { return is_byte_integer(type) || type == DataType::Float8; }
+
+/// The type in which arithmetic on `type` is done: float32 for the narrower floats.
+constexpr DataType compute_type(DataType type) {
+  return is_short_float(type) || type == DataType::Float8 ? DataType::Float32 : type;
+}
+
+/// The type of a MatMul or Conv of `type`.
+constexpr DataType product_type(DataType type) { return is_quantized(type) ? DataType::Float32 : type; }
 
 /// The meaning of a cast. Anything non-zero is true and integers wrap. A float is truncated to int64 (uint64
 /// for that target), saturating and with NaN as 0, and then wraps like an integer.
@@ -95,6 +135,7 @@ decltype(auto) dispatch(DataType type, Action&& action) {
     case DataType::Float16: return action.template operator()<Half>();
     case DataType::BFloat16: return action.template operator()<BFloat16>();
     case DataType::Float64: return action.template operator()<double>();
+    case DataType::Float8: return action.template operator()<Float8>();
     case DataType::Int8: return action.template operator()<std::int8_t>();
     case DataType::Int16: return action.template operator()<std::int16_t>();
     case DataType::Int32: return action.template operator()<std::int32_t>();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/arithmetic.h"
+#include "support/element.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -19,14 +20,15 @@ constexpr std::int64_t kAlignment = 256;
 /// Random elements repeat after this many. It is prime, so no tile or stride meets the same values again.
 constexpr std::int64_t kRandomPeriod = 65521;
 
-/// Floats in [-1, 1). Other types get 0 or 1, which is safe as an index and right for a mask.
+/// Floats in [-1, 1), and any bytes. Other types get 0 or 1, which is safe as an index and right for a mask.
 Tensor random_block(DataType type) {
   Tensor block(DataType::Float32, {kRandomPeriod});
   std::uint64_t state = 0;
   for (float& value : block.mutable_values<float>()) {
     state += 0x9e3779b97f4a7c15ULL;
     const std::uint64_t bits = hash_combine(hash_combine(1, state), 1) >> 40;
-    value = is_float(type) ? static_cast<float>(bits) * 0x1p-23F - 1 : static_cast<float>(bits >> 23);
+    value = is_float(type) ? static_cast<float>(bits) * 0x1p-23F - 1
+                           : static_cast<float>(bits >> (is_byte_integer(type) ? 16 : 23));
   }
   return block.converted(type);
 }
@@ -57,7 +59,8 @@ double tolerance(DataType type) {
     case DataType::Float64: return 1e-10;
     case DataType::Float32: return 1e-4;
     case DataType::Float16: return 4e-3;
-    case DataType::BFloat16: return 3e-2;
+    case DataType::BFloat16:
+    case DataType::Float8: return 3e-2;
     default: return 0;
   }
 }
@@ -76,7 +79,7 @@ bool makes_steps(const fuse::ScalarProgram& epilogue) {
                           std::ranges::any_of(arguments, follows_anchor));
     if (!from_anchor.back() || instruction.kind != Kind::Apply) continue;
     const ir::ScalarFn fn = instruction.fn;
-    if (fn == Floor || fn == Ceil || fn == Round || fn == Sign || fn == Rem) return true;
+    if (fn == Quantize || fn == EncodeFloat8 || fn == Floor || fn == Ceil || fn == Round || fn == Sign || fn == Rem) return true;
     if (fn == Cast && is_float(instruction.type) != is_float(epilogue.instructions[arguments[0]].type))
       return true;
     if (fn == Select && !follows_anchor(arguments[1]) && !follows_anchor(arguments[2])) return true;

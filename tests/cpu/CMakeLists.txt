@@ -3,7 +3,7 @@ kiln_add_test(cpu_tests
   USES cpu testing fuse_testing)
 
 # Code for one instruction set must be reachable through its table alone.
-foreach(name IN ITEMS baseline avx2 avx512)
+foreach(name IN ITEMS baseline avx2 avx512 avx2_vnni avx512_vnni)
   if(TARGET kiln_cpu_${name})
     add_test(NAME InstructionSet.${name}_exports_only_its_table
              COMMAND ${CMAKE_NM} --defined-only --extern-only $<TARGET_OBJECTS:kiln_cpu_${name}>)

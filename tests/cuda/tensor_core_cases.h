@@ -14,9 +14,13 @@ std::vector<Case> tensor_core_conv_transpose_cases();
 std::vector<Case> normalised_product_cases();
 std::vector<Case> stem_cases();
 std::vector<Case> flash_attention_cases();
+std::vector<Case> byte_product_cases();
+std::vector<Case> packed_product_cases();
+std::vector<Case> sparse_product_cases();
 
 /// Tactics that between them take every path of those kernels, which the shortlists of small problems do not.
 std::vector<tune::Tactic> tensor_core_tactics();
 std::vector<tune::Tactic> normalised_product_tactics();
+std::vector<tune::Tactic> sparse_tactics();
 
 }  // namespace kiln::cuda::test

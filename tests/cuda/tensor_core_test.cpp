@@ -136,6 +136,28 @@ TEST(TensorCores, AProductWithANormCompiles) {
   }
 }
 
+TEST(TensorCores, ServeBytesAndPackedAndSparseWeights) {
+  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  const auto check = [](const Case& test_case, std::string_view family, const DeviceInfo& device) {
+    SCOPED_TRACE(kiln::format("{} with {}", test_case.name, family));
+    const Trial trial = trials_of(test_case).back();
+    const std::vector<tune::Tactic> tactics = shortlist(trial.problem, trial.sizes, device);
+    const auto tactic = std::ranges::find(tactics, family, &tune::Tactic::name);
+    ASSERT_NE(tactic, tactics.end());
+    const Plan plan = make_plan(trial.problem, *tactic, device).value();
+    EXPECT_FALSE(compile_cubin(plan.stages.front().source, device.capability).empty());
+  };
+  const std::vector<Case> bytes = byte_product_cases();
+  check(bytes.front(), "wgmma", kHopper);
+  check(bytes[3], "mma", kAmpere);
+  check(bytes.back(), "wgmma", kHopper);
+  check(bytes.back(), "mma", kHopper);
+  check(bytes.back(), "simt_product", kAmpere);
+  check(packed_product_cases().front(), "packed_rows", kAmpere);
+  check(packed_product_cases().back(), "mma", kAmpere);
+  check(sparse_product_cases().back(), "wgmma_sparse", kHopper);
+}
+
 TEST(TensorCores, EachTacticCompiles) {
   if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
   const std::array problems = {last_problem(kConv), last_problem(kNarrowConv),

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <utility>
 
+#include "calibration.h"
 #include "console.h"
-#include "inputs.h"
 #include "kiln/onnx.h"
 #include "kiln/plugin.h"
 #include "timing_cache_file.h"
@@ -40,30 +40,6 @@ void prefer_plugins(kiln::Network& network) {
   }
 }
 
-/// The inputs that the engine will be run on. Only an engine knows their shapes, so a quick one is built.
-std::vector<kiln::TensorMap> samples_for(const kiln::Network& network, kiln::BuildOptions settings,
-                                         const Options& options) {
-  settings.tolerance.reset();
-  settings.optimization_level = 0;
-  settings.error_on_timing_cache_miss = false;
-  settings.logger = {kiln::Severity::Error, write_log};
-  settings.progress = {};
-  const kiln::Engine draft = kiln::build(network, settings);
-  std::vector<kiln::TensorMap> samples;
-  const auto add = [&](const PerTensor<std::string>& files) {
-    kiln::TensorMap& sample = samples.emplace_back();
-    for (const NamedTensor& input : make_inputs(draft, options.shapes, files))
-      sample[input.name] = input.stored;
-  };
-  for (const auto& [pair, files] : options.data) add(files.inputs);
-  if (samples.empty()) add({});
-  if (options.data.empty() || options.data.begin()->second.inputs.entries.empty())
-    warn(
-        "--tolerance is held on random inputs, which may be far from typical; give real ones with "
-        "--loadInputs");
-  return samples;
-}
-
 kiln::Engine build_engine(const Options& options) {
   const Stopwatch clock;
   kiln::Network network = kiln::import_onnx(fs::path(options.onnx));
@@ -71,11 +47,11 @@ kiln::Engine build_engine(const Options& options) {
   settings.logger = logger_for(options);
   settings.progress = show_progress;
   settings.profiles = options.shapes.ranges(names_of(network.inputs()));
-  settings.float32_layers = options.layer_types.float32_layers(network, settings.precision);
+  options.layer_types.apply(network, settings);
   if (options.plugins_override) prefer_plugins(network);
   apply_io_formats(options.input_formats, options.output_formats, network, settings.profiles);
   mark_debug_tensors(options.debug.marked, network);
-  if (settings.tolerance) settings.calibration = samples_for(network, settings, options);
+  prepare_calibration(network, options, settings);
 
   kiln::Engine engine = options.timing_cache_file.empty() || !settings.disk_cache.timings
                             ? kiln::build(std::move(network), settings)

@@ -47,6 +47,11 @@ void use_bfloat16(Options& options, const Argument&) {
     options.build.precision = kiln::Precision::BFloat16;
 }
 
+template <kiln::Quantization kType>
+void use_quantization(Options& options, const Argument&) {
+  if (options.build.quantization != kiln::Quantization::Int8) options.build.quantization = kType;
+}
+
 void set_tactic_sources(Options& options, const Argument& argument) {
   std::map<std::string, bool> wanted;
   for (const Argument& item : argument.items()) {
@@ -116,6 +121,8 @@ void set_debug_formats(Options& options, const Argument& argument) {
 
 constexpr std::string_view kShapes = "NAME:1x3x224x224,...";
 constexpr std::string_view kFiles = "NAME:FILE,...";
+constexpr std::string_view kCalibrationMethods = "minmax|entropy|percentile";
+constexpr std::string_view kSparsities = "disable|enable|force";
 constexpr int kMostStreams = 1024;
 
 constexpr Flag kModel[] = {
@@ -146,8 +153,20 @@ constexpr Flag kShapeFlags[] = {
 
 constexpr Flag kPrecision[] = {
     {"--fp16", "", Build, "Store activations and weights as float16", use_float16},
-    {"--best", "", Build, "The fastest precision, which is float16", use_float16},
+    {"--best", "", Build, "The fastest precision: float16, and with --calib also INT8", use_float16},
     {"--bf16", "", Build, "Store activations and weights as bfloat16", use_bfloat16},
+    {"--int8", "", Build, "Quantise products to INT8", use_quantization<kiln::Quantization::Int8>},
+    {"--fp8", "", Build, "Quantise products to FP8", use_quantization<kiln::Quantization::Float8>},
+    {"--calib", "FILE", Build, "Read this calibration cache, or else make it from --loadInputs",
+     set_path<&Options::calibration_cache_file>},
+    {"--calibMethod", kCalibrationMethods, Build, "How --loadInputs gives the ranges (minmax)",
+     [](Options& o, const Argument& a) {
+       o.build.calibration_method = static_cast<kiln::CalibrationMethod>(a.choice(kCalibrationMethods));
+     }},
+    {"--calibPercentile", "PERCENT", Build, "The share of values that percentile keeps in range (99.99)",
+     [](Options& o, const Argument& a) { o.build.calibration_percentile = a.amount(); }},
+    {"--sparsity", kSparsities, Build, "Use 2:4 sparse kernels; force prunes the weights first (disable)",
+     [](Options& o, const Argument& a) { o.build.sparsity = static_cast<kiln::Sparsity>(a.choice(kSparsities)); }},
     {"--noTF32", "", Build, "Keep float32 matrix operands at full precision",
      [](Options& o, const Argument&) { o.build.allow_tf32 = false; }},
     {"--stronglyTyped", "", Build, "Keep the model's types, and refuse flags that change them",
@@ -156,9 +175,9 @@ constexpr Flag kPrecision[] = {
      [](Options& o, const Argument& a) {
        o.layer_types.constraints = static_cast<Constraints>(a.choice(kConstraints));
      }},
-    {"--tolerance", "ERROR", Build, "Keep in float32 the layers that put an output further from fp32's",
+    {"--tolerance", "ERROR", Build, "Raise the layers that put an output further from fp32's",
      [](Options& o, const Argument& a) { o.build.tolerance = a.amount(); }},
-    {"--layerPrecisions", "LAYER:fp32,...", Build, "Keep layers in float32",
+    {"--layerPrecisions", "LAYER:fp32,...", Build, "Keep layers in float32, or out of INT8",
      [](Options& o, const Argument& a) { o.layer_types.precisions = parse_layer_types(a); }},
     {"--layerOutputTypes", "LAYER:fp32,...", Build, "Keep the results of layers in float32",
      [](Options& o, const Argument& a) { o.layer_types.output_types = parse_layer_types(a); }},

@@ -17,7 +17,7 @@ constexpr std::string_view kTimingEffort =
     "--builderOptimizationLevel and --buildBudget set how much is timed";
 constexpr std::string_view kTiling = "tile sizes are tactics, and are timed like any other";
 constexpr std::string_view kResidentWeights = "all weights stay in device memory";
-constexpr std::string_view kNoCalibration = "there is no INT8 calibration; use a model with Q/DQ nodes";
+constexpr std::string_view kCalibrationShapes = "calibration runs --loadInputs, at the shapes of --shapes";
 constexpr std::string_view kNoDla = "TensorKiln does not use the DLA";
 constexpr std::string_view kNoSafety = "there is no safety runtime";
 constexpr std::string_view kNoRoutes = "build routes are settings of TensorRT's compiler";
@@ -31,7 +31,9 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--pluginInstanceNorm --pi", "", Unnecessary, "instance normalisation is built in"},
     {"--decomposableAttentions", "LAYERS", Unnecessary,
      "attention that cannot be fused always runs in parts"},
-    {"--sparsity", "disable", Unnecessary, "all kernels are dense"},
+    {"--int4", "", Unnecessary, "weights that a model has in INT4 always stay packed"},
+    {"--calibProfile", "N", Unnecessary, kCalibrationShapes},
+    {"--minShapesCalib --optShapesCalib --maxShapesCalib", "SHAPES", Unnecessary, kCalibrationShapes},
     {"--avgTiming --minTiming --maxTactics", "N", Unnecessary, kTimingEffort},
     {"--tilingOptimizationLevel", "N", Unnecessary, kTiling},
     {"--l2LimitForTiling", "SIZE", Unnecessary, kTiling},
@@ -58,8 +60,6 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--useDLACore", "-1", Unnecessary, kNoDla},
     {"--allowGPUFallback", "", Unnecessary, "no layer runs on the DLA"},
 
-    {"--int8 --fp8 --int4", "", Unused, "there are no kernels for this type, so the layers run in float"},
-    {"--sparsity", "enable", Unused, "there are no sparse kernels, so the layers run dense, in float"},
     {"--allowWeightStreaming", "", Unused, kResidentWeights},
 
     {"--useDLACore", "N", NeedsFallback, kNoDla},
@@ -71,10 +71,6 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--safe --restricted --consistency --dumpKernelText", "", Refused, kNoSafety},
     {"--safetyPlugins --remoteAutoTuningConfig", "VALUE", Refused, kNoSafety},
     {"--cpuOnly", "", Refused, "it belongs to the safety runtime; --target=cuda:sm_86 builds without a GPU"},
-    {"--calib", "FILE", Refused, kNoCalibration},
-    {"--calibProfile", "N", Refused, kNoCalibration},
-    {"--minShapesCalib --optShapesCalib --maxShapesCalib", "SHAPES", Refused, kNoCalibration},
-    {"--sparsity", "force", Refused, "weights are never pruned"},
     {"--weightStreamingBudget", "BUDGET", Refused, kResidentWeights},
     {"--memPoolSize", "tacticSharedMem", Refused, "the shared memory of kernels cannot be limited"},
     {"--useManagedMemory", "", Refused, "inputs and outputs are in device memory; see --noDataTransfers"},

@@ -28,20 +28,22 @@ const std::vector<std::string>* types_of(const std::string& layer, const TypesBy
   return exact != nullptr ? exact : matched;
 }
 
-bool is_within_reach(std::string_view type, kiln::Precision precision) {
-  return type == "fp32" || (type == "fp16" && precision == kiln::Precision::Float16) ||
-         (type == "bf16" && precision == kiln::Precision::BFloat16);
+bool is_within_reach(std::string_view type, const kiln::BuildOptions& settings) {
+  return type == "fp32" || (type == "fp16" && settings.precision == kiln::Precision::Float16) ||
+         (type == "bf16" && settings.precision == kiln::Precision::BFloat16) ||
+         (type == "int8" && settings.quantization == kiln::Quantization::Int8) ||
+         (type == "fp8" && settings.quantization == kiln::Quantization::Float8);
 }
 
 void check_entries(const TypesByLayer& wanted, const std::vector<std::string>& layers,
-                   kiln::Precision precision, Constraints constraints) {
+                   const kiln::BuildOptions& settings, Constraints constraints) {
   for (const auto& [pattern, types] : wanted.entries) {
     if (std::ranges::none_of(layers, std::bind_front(matches, pattern)))
       warn("{}: there is no layer '{}'", wanted.flag, pattern);
     for (const std::string& type : types) {
-      if (is_within_reach(type, precision)) continue;
+      if (is_within_reach(type, settings)) continue;
       const std::string fault =
-          text("{}: '{}' cannot be {}, since a layer is in fp32 or in the type of --fp16 or --bf16",
+          text("{}: '{}' cannot be {}, since a layer is in fp32 or in the type of --fp16, --bf16, --int8 or --fp8",
                wanted.flag, pattern, type);
       if (constraints == Constraints::Obey) reject("{}; --precisionConstraints=prefer goes on", fault);
       warn("{}", fault);
@@ -65,20 +67,19 @@ TypesByLayer parse_layer_types(const Argument& argument) {
   return parsed;
 }
 
-std::set<std::string> LayerTypes::float32_layers(const kiln::Network& network,
-                                                 kiln::Precision precision) const {
-  std::set<std::string> kept;
-  if (constraints == Constraints::None) return kept;
+void LayerTypes::apply(const kiln::Network& network, kiln::BuildOptions& settings) const {
+  if (constraints == Constraints::None) return;
   std::vector<std::string> layers;
   collect_layer_names(network, layers);
   for (const TypesByLayer* wanted : {&precisions, &output_types}) {
-    check_entries(*wanted, layers, precision, constraints);
+    check_entries(*wanted, layers, settings, constraints);
     for (const std::string& layer : layers) {
       const std::vector<std::string>* types = types_of(layer, *wanted);
-      if (types != nullptr && std::ranges::count(*types, "fp32") > 0) kept.insert(layer);
+      if (types == nullptr) continue;
+      if (std::ranges::count(*types, "fp32") > 0) settings.float32_layers.insert(layer);
+      if (std::ranges::count(*types, "fp16") + std::ranges::count(*types, "bf16") > 0) settings.unquantized_layers.insert(layer);
     }
   }
-  return kept;
 }
 
 }  // namespace kilnexec

@@ -24,8 +24,9 @@ struct LayerTypes {
   TypesByLayer precisions;
   TypesByLayer output_types;
 
-  /// For BuildOptions::float32_layers. A type that is neither float32 nor `precision` is out of reach.
-  std::set<std::string> float32_layers(const kiln::Network& network, kiln::Precision precision) const;
+  /// Sets the layers that stay in float32, or are not quantised. A type that the build has no flag for is out of
+  /// reach.
+  void apply(const kiln::Network& network, kiln::BuildOptions& settings) const;
 };
 
 }  // namespace kilnexec

@@ -63,11 +63,8 @@ void check_precision(const Options& options) {
   const auto refuse = [](std::string_view flag) {
     reject("--stronglyTyped excludes {}: the model's own types decide the precision", flag);
   };
-  for (const char* flag : {"--fp16", "--bf16", "--best", "--layerPrecisions", "--layerOutputTypes"}) {
+  for (const char* flag : {"--fp16", "--bf16", "--best", "--int8", "--fp8", "--int4", "--calib", "--layerPrecisions", "--layerOutputTypes"}) {
     if (options.has(flag)) refuse(flag);
-  }
-  for (const Argument& argument : options.foreign) {
-    if (is_among("--int8 --fp8 --int4", argument.flag)) refuse(argument.flag);
   }
 }
 
@@ -110,7 +107,8 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
   const std::string_view stop = early_stop(options);
   if (options.version_only && !is("--getPlanVersionOnly --loadEngine")) return "with --getPlanVersionOnly";
   if (stage == Stage::Build && !options.builds()) return "with --loadEngine";
-  if (is("--loadInputs --refPair") && options.build.tolerance && options.builds()) return {};
+  const bool quantizes = options.build.quantization != kiln::Quantization::None;
+  if (is("--loadInputs --refPair") && (options.build.tolerance || quantizes) && options.builds()) return {};
   if (!stop.empty() && (stage == Stage::Run || (is("--shapes") && !options.builds())))
     return text("with {}", stop);
 
@@ -120,6 +118,10 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
     return "without --timingCacheFile";
   if (is("--bf16") && options.build.precision == kiln::Precision::Float16)
     return "with --fp16 or --best, as an engine has one 16-bit type";
+  if (is("--fp8") && options.has("--int8")) return "with --int8, as an engine is quantised to one type";
+  if (is("--calib --calibMethod --calibPercentile") && !quantizes) return "without --int8 or --fp8";
+  if (is("--calibPercentile") && options.build.calibration_method != kiln::CalibrationMethod::Percentile)
+    return "unless --calibMethod is percentile";
   const bool constrains = options.layer_types.constraints != Constraints::None;
   if (is("--layerPrecisions --layerOutputTypes") && !constrains)
     return "without --precisionConstraints=obey or prefer";
@@ -158,6 +160,7 @@ void check_destination(std::string_view flag, const std::string& path, const Opt
   Files others = {{"--onnx", options.onnx},
                   {"--refitFromOnnx", options.refit_from_onnx},
                   {"--timingCacheFile", options.timing_cache_file}};
+  if (flag != "--calib") others.push_back({"--calib", options.calibration_cache_file});
   if (flag != "--saveEngine") others.push_back({"--loadEngine", options.load_engine});
   for (const Files& files : {data_files(options), written_files(options), options.plugin_libraries}) {
     for (const Argument& file : files) {

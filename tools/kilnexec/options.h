@@ -44,6 +44,7 @@ struct Options {
   /// The settings that need no model. Its target, threads and tactic sources also serve a load.
   kiln::BuildOptions build;
   std::string timing_cache_file;
+  std::string calibration_cache_file;
   ShapeFlags shapes;
   IoFormats input_formats;
   IoFormats output_formats;

@@ -8,10 +8,11 @@
 namespace kiln::python {
 namespace {
 
-template <class Interface>
+/// `Bound` is the interface, or the base of it, that Python knows.
+template <class Interface, class Bound = Interface>
 class Implemented : public Interface {
  protected:
-  nb::object self() const { return nb::find(static_cast<const Interface*>(this)); }
+  nb::object self() const { return nb::find(static_cast<const Bound*>(this)); }
 
   /// Runs `action` on the Python object, under the GIL.
   template <class Action, class Result = std::invoke_result_t<Action, nb::object>>
@@ -139,7 +140,15 @@ class PythonWriter final : public Implemented<IStreamWriter> {
   }
 };
 
-class PythonCalibrator final : public Implemented<IInt8Calibrator> {
+/// Python's classes share one base, so each gets the methods of the legacy one.
+class PythonCalibrator final : public Implemented<IInt8LegacyCalibrator, IInt8Calibrator> {
+  double getQuantile() const noexcept override {
+    return guard([](const nb::object& self) { return nb::hasattr(self, "get_quantile") ? nb::cast<double>(self.attr("get_quantile")()) : 0.0; });
+  }
+  double getRegressionCutoff() const noexcept override { return 1; }
+  const void* readHistogramCache(std::size_t& /*length*/) noexcept override { return nullptr; }
+  void writeHistogramCache(const void* /*data*/, std::size_t /*length*/) noexcept override {}
+
   int32_t getBatchSize() const noexcept override { return ask<int32_t>("get_batch_size"); }
   CalibrationAlgoType getAlgorithm() noexcept override { return ask<CalibrationAlgoType>("get_algorithm"); }
 

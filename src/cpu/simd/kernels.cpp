@@ -3,9 +3,11 @@
 #include "cpu/simd/kernels.h"
 
 #include "cpu/simd/attention.h"
+#include "cpu/simd/bytes.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/gemm.h"
+#include "cpu/simd/integers.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/window.h"
 #include "cpu/simd/winograd.h"
@@ -27,6 +29,10 @@ constinit const Kernels KILN_SIMD_TABLE = {
     .mix_rows = mix_rows,
     .winograd2 = {winograd_input<2>, winograd_output<2>},
     .winograd4 = {winograd_input<4>, winograd_output<4>},
+    .integers = kIntegerKernels<TwoShorts>,
+    .integer_winograd = {integer_winograd_input, integer_winograd_output},
+    .finish_sums = finish_sums,
+    .expand_column = expand_column,
     .max_pool = max_pool,
     .sum_pool = sum_pool,
     .norm = norm,
@@ -36,6 +42,8 @@ constinit const Kernels KILN_SIMD_TABLE = {
     .finish = finish,
     .copy = copy,
     .function = function,
+    .widen_bytes = widen_bytes,
+    .quantize_bytes = quantize_bytes,
 };
 
 }  // namespace kiln::cpu::simd

@@ -62,6 +62,45 @@ struct Gemm {
   Destination to;
 };
 
+/// Rows of A times one panel of B, in integers. Both are words, each of which holds neighbours along the depth.
+struct IntegerGemm {
+  const std::uint32_t* a = nullptr;
+  Index a_stride = 0;
+  Index words = 0;
+  /// [words, columns].
+  const std::uint32_t* b = nullptr;
+  Index rows = 0;
+  /// Whole vectors, at most `IntegerKernels::max_panel_vectors`.
+  Index columns = 0;
+  /// What each column's sums start from, if not null.
+  const std::uint32_t* initial = nullptr;
+  std::int32_t* sums = nullptr;
+  Index sums_stride = 0;
+  /// As for a Gemm, and of the size of `b`.
+  const std::uint32_t* upcoming = nullptr;
+};
+
+struct IntegerKernels {
+  /// With 2, words hold int16s. With 4, those of A hold uint8s, which are an int8 plus 128, and those of B int8s.
+  int word_depth;
+  int max_panel_vectors;
+  int tile_rows;
+  void (*gemm)(const IntegerGemm& gemm);
+  /// Writes `count` bytes as elements of A.
+  void (*stage)(const std::uint8_t* bytes, bool are_signed, Index count, void* to);
+};
+
+/// One column of a PackedMatMul's weights.
+struct PackedColumn {
+  const std::uint8_t* codes = nullptr;
+  int bits = 0;
+  Index block = 0;
+  Index blocks = 0;
+  const float* scales = nullptr;
+  /// Null for the middle code.
+  const float* zero_points = nullptr;
+};
+
 /// One tap of a sliding window that lies inside the input.
 struct Tap {
   /// Its position in the window, in row-major order.
@@ -161,6 +200,14 @@ struct WinogradTransforms {
                  Index line, const Destination& to);
 };
 
+/// F(2 x 2, 3 x 3) on bytes, whose transformed tiles are int16s, and on weights that are four times their size.
+struct IntegerWinogradTransforms {
+  /// `pixels` has the 16 pixels of an input tile.
+  void (*input)(const std::uint8_t* const* pixels, bool are_signed, Index channels, std::int16_t* points, Index point_stride);
+  /// Writes whole vectors to the four `pixels` of an output tile.
+  void (*output)(const std::int32_t* points, Index point_stride, Index channels, std::int32_t* const* pixels);
+};
+
 /// One element-wise function. Arguments have a column stride of 0 or 1, and the result of 1 unless it has one
 /// column, as it has if all arguments repeat.
 using BlockFunction = void (*)(const Block* arguments, const Block& result, Index rows, Index columns);
@@ -188,6 +235,14 @@ struct Kernels {
   WinogradTransforms winograd2;
   WinogradTransforms winograd4;
 
+  /// With words of two, which are exact on any processor.
+  IntegerKernels integers;
+  IntegerWinogradTransforms integer_winograd;
+  /// `finish`, for integers.
+  void (*finish_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns, const Destination& to);
+  /// Writes all its blocks.
+  void (*expand_column)(const PackedColumn& column, float* weights);
+
   void (*max_pool)(const WindowRun& run);
   void (*sum_pool)(const WindowRun& run, float divisor);
 
@@ -205,12 +260,18 @@ struct Kernels {
   void (*copy)(const Block& from, const Block& to, Index rows, Index columns);
   /// The function on float32 operands, or null if it has no vector form.
   BlockFunction (*function)(ir::ScalarFn fn);
+  /// From int8 or else uint8 to float32, and the Quantize back.
+  BlockFunction (*widen_bytes)(bool are_signed);
+  BlockFunction (*quantize_bytes)(bool are_signed);
 };
 
 extern const Kernels kBaseline;
 /// Only on x86-64.
 extern const Kernels kAvx2;
 extern const Kernels kAvx512;
+/// With words of four, for the same vectors.
+extern const IntegerKernels kAvx2Vnni;
+extern const IntegerKernels kAvx512Vnni;
 
 }  // namespace simd
 }  // namespace kiln::cpu

@@ -12,7 +12,7 @@ namespace {
 constexpr std::array kFamilies = {
     &kLinksFamily,      &kDepthFirstFamily, &kMapFamily,    &kReduceFamily,   &kRowsFamily,
     &kStatisticsFamily, &kDepthwiseFamily,  &kGemmFamily,   &kWinogradFamily, &kConvTransposeFamily,
-    &kPoolFamily,       &kAttentionFamily,  &kScalarFamily, &kIrregularFamily};
+    &kIntegerGemmFamily, &kIntegerWinogradFamily, &kPackedGemmFamily, &kPoolFamily,       &kAttentionFamily,  &kScalarFamily, &kIrregularFamily};
 
 const Family& plain_family(const fuse::Problem& problem, const Target& target) {
   const auto found =
@@ -41,7 +41,7 @@ const Family* family_of(const fuse::Problem& problem, const tune::Tactic& tactic
 
 tune::Tactic plain_tactic_of(const fuse::Problem& problem, const Target& target) {
   const Family& family = plain_family(problem, target);
-  return &family == &kGemmFamily ? default_gemm_tactic() : tune::Tactic{std::string(family.name)};
+  return family.default_tactic != nullptr ? family.default_tactic() : tune::Tactic{std::string(family.name)};
 }
 
 std::vector<tune::Tactic> shortlist_of(const fuse::Problem& problem, const Bindings& sizes,

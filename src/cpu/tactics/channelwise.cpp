@@ -96,7 +96,8 @@ class ChannelPacker final : public Packer {
 
   Index packed_size() const override { return depth_ * stride_; }
   Index task_count() const override { return depth_; }
-  void pack(const float* weights, float* packed, Index row) const override {
+  void pack(const void* elements, float* packed, Index row) const override {
+    const auto* const weights = static_cast<const float*>(elements);
     const Index shift = row % group_size_;
     const float* const tap = weights + row - shift;
     for (Index c = 0; c < stride_; ++c)

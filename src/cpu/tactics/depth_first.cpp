@@ -194,7 +194,7 @@ class DepthFirstPass final : public Pass {
   double add_feeder(Plan& plan, const Link& link, bool has_several_groups) {
     plan.enter(link.problem);
     plan.drop(fuse::handover_of(link.problem).operand);
-    source_ = row_source_of(plan);
+    source_ = row_source_of<float>(plan);
     const Dimensions size = source_->dimensions();
     const Index pixels =
         std::min((group_lines_ - 1) * down_.stride + down_.size, down_.input) * across_.input;
@@ -300,7 +300,7 @@ class DepthFirstPass final : public Pass {
 
   /// The filter reads what a feeder makes, or else an image.
   std::optional<Product> feeder_;
-  std::unique_ptr<RowSource> source_;
+  std::unique_ptr<RowSource<float>> source_;
   /// Input lines of each panel in turn.
   Scratch<float> fed_;
   /// From one panel's to the next's; 0 if no lines are kept from one group to the next.

@@ -9,14 +9,14 @@
 
 namespace kiln::cpu {
 
-/// Rearranges an anchor's second input, its weights, into the floats that a kernel streams through. That is
+/// Rearranges an anchor's second input, its weights, into the 32-bit words that a kernel streams through. That is
 /// done once for constants, and else at the start of each run.
 class Packer {
  public:
   virtual ~Packer() = default;
   virtual Index packed_size() const = 0;
   virtual Index task_count() const = 0;
-  virtual void pack(const float* weights, float* packed, Index task) const = 0;
+  virtual void pack(const void* weights, float* packed, Index task) const = 0;
   /// Whether packing only moves elements, so that `unpack` can move them back.
   virtual bool is_reversible() const { return false; }
   virtual void unpack(const float* /*packed*/, float* /*weights*/, Index /*task*/) const {}
@@ -62,6 +62,8 @@ struct Family {
   /// Optional. The shape and strides of the weights are constants.
   std::unique_ptr<Packer> (*packer)(const fuse::Problem& problem, const tune::Tactic& tactic,
                                     const Target& target) = nullptr;
+  /// For a family with parameters that may be the plain one: the tactic that suits most shapes.
+  tune::Tactic (*default_tactic)() = nullptr;
   /// For a family with parameters: the tactics worth timing on a problem without symbols, the likeliest
   /// first.
   std::vector<tune::Tactic> (*propose)(const fuse::Problem& problem, const Target& target) = nullptr;
@@ -77,6 +79,9 @@ extern const Family kRowsFamily;
 extern const Family kStatisticsFamily;
 extern const Family kGemmFamily;
 extern const Family kWinogradFamily;
+extern const Family kIntegerGemmFamily;
+extern const Family kIntegerWinogradFamily;
+extern const Family kPackedGemmFamily;
 extern const Family kDepthwiseFamily;
 extern const Family kConvTransposeFamily;
 extern const Family kPoolFamily;
@@ -89,8 +94,6 @@ void plan_packing(Plan& plan, const Link& link);
 /// Plans the links of a chain one after another.
 void plan_links(Plan& plan, const Request& request);
 
-/// The gemm tactic that suits most shapes.
-tune::Tactic default_gemm_tactic();
 
 /// Whether the problem has this anchor, and computes in float32 from float32 weights.
 template <class Anchor>

@@ -24,43 +24,19 @@ std::vector<Chunk> chunks_of(const Dimensions& size, Index max_depth) {
   return chunks;
 }
 
-/// One panel of one group.
-struct Panel {
-  /// In the result.
-  Range columns;
-  Index width = 0;
-  /// Where it begins among the packed matrices of a batch, and where its group begins in a row.
-  Index weights_offset = 0;
-  Index row_offset = 0;
-};
-
-std::vector<Panel> panels_of(const Dimensions& size, const Panels& panels) {
-  std::vector<Panel> all;
-  for (Index group = 0; group < size.groups; ++group) {
-    for (Index index = 0; index < panels.size(); ++index) {
-      const Range own = panels[index];
-      all.push_back({{group * size.columns + own.begin, group * size.columns + own.end},
-                     panels.width_of(own),
-                     (group * panels.padded_columns() + own.begin) * size.taps * size.depth,
-                     group * size.depth});
-    }
-  }
-  return all;
-}
-
 /// A task multiplies a block of rows by some panels, one chunk at a time, so that the rows' part of the chunk
 /// stays in the second-level cache while the weights stream through.
 class GemmPass final : public Pass {
  public:
   GemmPass(Plan& plan, const Request& request)
       : simd_(plan.simd()),
-        source_(row_source_of(plan)),
+        source_(row_source_of<float>(plan)),
         size_(source_->dimensions()),
         chunks_(chunks_of(size_, request.tactic.get("depth"))),
         weights_(request.packed_operand),
         epilogue_(plan) {
     const Panels panels(size_.columns, simd_);
-    panels_ = panels_of(size_, panels);
+    panels_ = panels.of_groups(size_.groups, size_.taps * size_.depth);
     matrix_size_ = panels.padded_columns() * size_.taps * size_.depth;
     partition_ = partition(plan, request.tactic, panels);
     table_ = plan.reserve<const float*>(size_.taps * partition_.max_rows());
@@ -96,7 +72,7 @@ class GemmPass final : public Pass {
                                                 : !is_last ? piece(matrix, task.panels.begin, chunk[1])
                                                            : first_piece(frame, index + 1);
         float* const sums = frame[sums_] + (number - task.panels.begin) * sums_step_;
-        gemm.a_offset = panel.row_offset + chunk->depth.begin;
+        gemm.a_offset = panel.group * size_.depth + chunk->depth.begin;
         gemm.b = piece(matrix, number, *chunk).data();
         gemm.partial = chunk != chunks_.begin() ? sums : nullptr;
         gemm.partial_stride = panel.width;
@@ -171,7 +147,7 @@ class GemmPass final : public Pass {
   }
 
   const simd::Kernels& simd_;
-  std::unique_ptr<RowSource> source_;
+  std::unique_ptr<RowSource<float>> source_;
   Dimensions size_;
   std::vector<Chunk> chunks_;
   int weights_;
@@ -195,6 +171,8 @@ constexpr Index kDeep = 1024;
 tune::Tactic gemm_tactic(Index rows, Index depth, bool by_columns) {
   return {"gemm", {{"rows", rows}, {"depth", depth}, {"by_columns", by_columns}}};
 }
+
+tune::Tactic default_gemm_tactic() { return gemm_tactic(kFewRows, kDeep, false); }
 
 std::vector<tune::Tactic> propose_gemm(const fuse::Problem& problem, const Target& target) {
   const Matrices matrices(problem);
@@ -227,8 +205,6 @@ constexpr std::array<Parameter, 3> kParameters = {
 
 }  // namespace
 
-tune::Tactic default_gemm_tactic() { return gemm_tactic(kFewRows, kDeep, false); }
-
 const Family kGemmFamily = {
     .name = "gemm",
     .parameters = kParameters,
@@ -236,6 +212,7 @@ const Family kGemmFamily = {
                   const Target&) { return is_float32<ir::MatMul>(problem) || is_float32<ir::Conv>(problem); },
     .plan = [](Plan& plan, const Request& request) { plan.add<GemmPass>(request); },
     .packer = panel_packer,
+    .default_tactic = default_gemm_tactic,
     .propose = propose_gemm,
 };
 

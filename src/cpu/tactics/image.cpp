@@ -21,11 +21,11 @@ void add_zeros(Plan& plan, const fuse::View& view) {
 
 }  // namespace
 
-Image image_of(Plan& plan) {
+Image image_of(Plan& plan, DataType type) {
   const fuse::View& x = plan.problem().inputs.front();
   const std::optional<Index> pixel_stride = pixel_stride_of(x);
-  if (pixel_stride && plan.problem().type_of(x) == DataType::Float32) return {x, *pixel_stride};
-  return {densified(plan, x, DataType::Float32), x.shape.back().constant()};
+  if (pixel_stride && plan.problem().type_of(x) == type) return {x, *pixel_stride};
+  return {densified(plan, x, type), x.shape.back().constant()};
 }
 
 Image padded_image_of(Plan& plan, Index before, Index width) {

@@ -10,6 +10,7 @@ class PackPass final : public Pass {
   PackPass(Plan& plan, std::shared_ptr<const Packer> packer, fuse::Access weights, int packed_operand)
       : packer_(std::move(packer)),
         weights_(std::move(weights)),
+        offset_(weights_.offset.constant() * static_cast<Index>(size_of(plan.problem().type_of(weights_)))),
         packed_operand_(packed_operand),
         parts_(packer_->task_count(), plan.tasks_for(static_cast<double>(packer_->packed_size()) / 2)) {}
 
@@ -17,13 +18,14 @@ class PackPass final : public Pass {
 
   void run(const Frame& frame, Index task) const override {
     for (Index part = parts_[task].begin; part < parts_[task].end; ++part) {
-      packer_->pack(frame.first_of<float>(weights_), frame.operand<float>(packed_operand_), part);
+      packer_->pack(frame.operand<std::byte>(weights_.operand) + offset_, frame.operand<float>(packed_operand_), part);
     }
   }
 
  private:
   std::shared_ptr<const Packer> packer_;
   fuse::Access weights_;
+  Index offset_;
   int packed_operand_;
   Split parts_;
 };

@@ -11,9 +11,9 @@ class PanelPacker final : public Packer {
   Index packed_size() const override { return element_count(matrices_.batch_shape) * matrix_size(); }
   Index task_count() const override { return element_count(matrices_.batch_shape) * panels_.size(); }
 
-  void pack(const float* weights, float* packed, Index task) const override {
+  void pack(const void* weights, float* packed, Index task) const override {
     const auto [columns, matrix, panel] = place_of(task);
-    pack_panel(simd_, {const_cast<float*>(weights) + matrix, matrices_.depth_stride, matrices_.column_stride},
+    pack_panel(simd_, {static_cast<float*>(const_cast<void*>(weights)) + matrix, matrices_.depth_stride, matrices_.column_stride},
                matrices_.depth, columns, packed + panel);
   }
 
@@ -51,6 +51,18 @@ class PanelPacker final : public Packer {
 
 }  // namespace
 
+std::vector<Panel> Panels::of_groups(Index groups, Index depth) const {
+  std::vector<Panel> all;
+  for (Index group = 0; group < groups; ++group) {
+    for (Index index = 0; index < size(); ++index) {
+      const Range own = split_[index];
+      all.push_back({group, {group * columns_ + own.begin, group * columns_ + own.end}, width_of(own),
+                     (group * padded_columns_ + own.begin) * depth});
+    }
+  }
+  return all;
+}
+
 void pack_panel(const simd::Kernels& simd, const Block& matrix, Index depth, Range columns, float* panel) {
   const Index width = round_up(columns.size(), simd.lanes);
   if (width > columns.size()) {
@@ -59,6 +71,12 @@ void pack_panel(const simd::Kernels& simd, const Block& matrix, Index depth, Ran
   }
   float* const first = static_cast<float*>(matrix.data) + columns.begin * matrix.column_stride;
   simd.copy({first, matrix.row_stride, matrix.column_stride}, {panel, width, 1}, depth, columns.size());
+}
+
+bool is_winograd_shape(const ir::Conv& conv) {
+  const Extents ones = {1, 1};
+  return conv.groups == 1 && conv.window.size == Extents{3, 3} && conv.window.stride == ones &&
+         conv.window.dilation == ones;
 }
 
 Index groups_of(const fuse::Problem& problem) {

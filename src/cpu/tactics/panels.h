@@ -6,14 +6,26 @@
 
 namespace kiln::cpu {
 
+/// One panel of one group.
+struct Panel {
+  Index group = 0;
+  /// In the result.
+  Range columns;
+  Index width = 0;
+  /// Where it begins among the packed matrices of the groups.
+  Index weights_offset = 0;
+};
+
 /// Divides a matrix's columns into panels of whole vectors. A packed matrix is its panels one after another,
 /// each dense, with its rows padded with zeros to whole vectors.
 class Panels {
  public:
-  Panels(Index columns, const simd::Kernels& simd)
-      : lanes_(simd.lanes),
+  Panels(Index columns, const simd::Kernels& simd) : Panels(columns, simd.lanes, simd.max_panel_vectors) {}
+  Panels(Index columns, Index lanes, Index max_vectors)
+      : lanes_(lanes),
+        columns_(columns),
         padded_columns_(round_up(columns, lanes_)),
-        split_(columns, ceil_div(padded_columns_, lanes_ * simd.max_panel_vectors), lanes_) {}
+        split_(columns, ceil_div(padded_columns_, lanes_ * max_vectors), lanes_) {}
 
   Index size() const { return split_.size(); }
   /// Its columns. In a packed matrix it begins at `begin * depth`.
@@ -21,15 +33,21 @@ class Panels {
   Index width_of(Range columns) const { return round_up(columns.size(), lanes_); }
   Index widest() const { return split_.longest(); }
   Index padded_columns() const { return padded_columns_; }
+  /// Those of each of `groups` such matrices of `depth` rows, whose results lie side by side.
+  std::vector<Panel> of_groups(Index groups, Index depth) const;
 
  private:
   Index lanes_;
+  Index columns_;
   Index padded_columns_;
   Split split_;
 };
 
 /// Packs some columns of `matrix`, which has `depth` rows, as one panel.
 void pack_panel(const simd::Kernels& simd, const Block& matrix, Index depth, Range columns, float* panel);
+
+/// Whether it is an ungrouped 3x3 convolution with no stride or dilation.
+bool is_winograd_shape(const ir::Conv& conv);
 
 /// Of a Conv or a ConvTranspose.
 Index groups_of(const fuse::Problem& problem);

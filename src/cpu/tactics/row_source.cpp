@@ -7,7 +7,8 @@
 namespace kiln::cpu {
 namespace {
 
-class MatrixRows final : public RowSource {
+template <class T>
+class MatrixRows final : public RowSource<T> {
  public:
   explicit MatrixRows(const fuse::Problem& problem) : a_(problem.inputs[0]) {
     const Matrices matrices(problem);
@@ -39,8 +40,8 @@ class MatrixRows final : public RowSource {
 
   Dimensions dimensions() const override { return dimensions_; }
 
-  void find_rows(const Frame& frame, Index batch, Range rows, const float** table) const override {
-    const float* const a = frame.first_of<float>(a_) + offset_of(batch, batch_shape_, batch_strides_);
+  void find_rows(const Frame& frame, Index batch, Range rows, const T** table) const override {
+    const T* const a = frame.first_of<T>(a_) + offset_of(batch, batch_shape_, batch_strides_);
     for (Index row = rows.begin; row < rows.end; ++row) *table++ = a + row * row_stride_;
   }
 
@@ -55,7 +56,8 @@ class MatrixRows final : public RowSource {
   Extents matrix_strides_;
 };
 
-class PatchRows final : public RowSource {
+template <class T>
+class PatchRows final : public RowSource<T> {
  public:
   /// Each tap reads `depth` channels for each group, which may run on into the pixels that follow.
   PatchRows(Plan& plan, Image image, const ir::Window& window, Index groups, Index depth)
@@ -71,8 +73,8 @@ class PatchRows final : public RowSource {
 
   Dimensions dimensions() const override { return dimensions_; }
 
-  void find_rows(const Frame& frame, Index /*batch*/, Range rows, const float** table) const override {
-    const float* const x = frame.first_of<float>(image_.view);
+  void find_rows(const Frame& frame, Index /*batch*/, Range rows, const T** table) const override {
+    const T* const x = frame.first_of<T>(image_.view);
     simd::Tap* const taps = frame[taps_];
     const Index step = window_.step() * image_.pixel_stride;
     for (Index row = rows.begin; row < rows.end;) {
@@ -80,8 +82,8 @@ class PatchRows final : public RowSource {
       const simd::Tap* next = taps;
       for (Index tap = 0; tap < dimensions_.taps; ++tap) {
         const bool is_inside = next != taps + run.tap_count && next->index == tap;
-        const float* const first = is_inside ? x + next++->pixel * image_.pixel_stride : zeros_.data();
-        const float** const entries = table + tap * rows.size() + row - rows.begin;
+        const T* const first = is_inside ? x + next++->pixel * image_.pixel_stride : zeros_.data();
+        const T** const entries = table + tap * rows.size() + row - rows.begin;
         for (Index i = 0; i < run.pixels; ++i) entries[i] = first + (is_inside ? i * step : 0);
       }
       row += run.pixels;
@@ -89,39 +91,45 @@ class PatchRows final : public RowSource {
   }
 
   Index matrix_of(Index /*batch*/) const override { return 0; }
-  const float* padding() const override { return zeros_.data(); }
+  const T* padding() const override { return zeros_.data(); }
 
  private:
   Image image_;
   SlidingWindow window_;
   Dimensions dimensions_;
-  std::vector<float> zeros_;
+  std::vector<T> zeros_;
   Scratch<simd::Tap> taps_;
 };
 
 /// The taps along the last axis are neighbours in memory, so they can be one long tap if none is in the
 /// padding. With few channels that is worth a padded copy of the image.
-std::unique_ptr<RowSource> patch_rows(Plan& plan, const ir::Conv& conv) {
+template <class T>
+std::unique_ptr<RowSource<T>> patch_rows(Plan& plan, const ir::Conv& conv) {
   constexpr Index kFewChannels = 16;
   const fuse::View& x = plan.problem().inputs.front();
   const Index channels = x.shape.back().constant();
   const SlidingWindow::Axis last = SlidingWindow(conv.window, x.shape).axes().back();
-  if (conv.groups > 1 || last.dilation > 1 || last.size == 1 || channels >= kFewChannels) {
-    return std::make_unique<PatchRows>(plan, image_of(plan), conv.window, conv.groups,
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  if (!kIsFloat || conv.groups > 1 || last.dilation > 1 || last.size == 1 || channels >= kFewChannels) {
+    return std::make_unique<PatchRows<T>>(plan, image_of(plan, kIsFloat ? DataType::Float32 : plan.problem().type_of(x)), conv.window, conv.groups,
                                        channels / conv.groups);
   }
   ir::Window window = conv.window;
   window.size.back() = 1;
   window.pad_before.back() = 0;
   Image padded = padded_image_of(plan, last.pad, (last.output - 1) * last.stride + last.size);
-  return std::make_unique<PatchRows>(plan, std::move(padded), window, 1, last.size * channels);
+  return std::make_unique<PatchRows<T>>(plan, std::move(padded), window, 1, last.size * channels);
 }
 
 }  // namespace
 
-std::unique_ptr<RowSource> row_source_of(Plan& plan) {
+template <class T>
+std::unique_ptr<RowSource<T>> row_source_of(Plan& plan) {
   const auto* conv = plan.problem().anchor_as<ir::Conv>();
-  return conv != nullptr ? patch_rows(plan, *conv) : std::make_unique<MatrixRows>(plan.problem());
+  return conv != nullptr ? patch_rows<T>(plan, *conv) : std::make_unique<MatrixRows<T>>(plan.problem());
 }
+
+template std::unique_ptr<RowSource<float>> row_source_of(Plan&);
+template std::unique_ptr<RowSource<std::uint8_t>> row_source_of(Plan&);
 
 }  // namespace kiln::cpu

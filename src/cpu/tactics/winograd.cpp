@@ -41,7 +41,8 @@ class WinogradPacker final : public Packer {
   Index packed_size() const override { return side_ * side_ * channels_ * panels_.padded_columns(); }
   Index task_count() const override { return panels_.size(); }
 
-  void pack(const float* weights, float* packed, Index task) const override {
+  void pack(const void* elements, float* packed, Index task) const override {
+    const auto* const weights = static_cast<const float*>(elements);
     const Range outputs = panels_[task];
     const Index width = panels_.width_of(outputs);
     float* const panel = packed + outputs.begin * side_ * side_ * channels_;
@@ -232,11 +233,7 @@ class WinogradPass final : public Pass {
 };
 
 bool accepts_winograd(const fuse::Problem& problem, const Target& /*target*/) {
-  if (!is_float32<ir::Conv>(problem)) return false;
-  const ir::Conv& conv = *problem.anchor_as<ir::Conv>();
-  const Extents ones = {1, 1};
-  return conv.groups == 1 && conv.window.size == Extents{3, 3} && conv.window.stride == ones &&
-         conv.window.dilation == ones;
+  return is_float32<ir::Conv>(problem) && is_winograd_shape(*problem.anchor_as<ir::Conv>());
 }
 
 std::vector<tune::Tactic> propose_winograd(const fuse::Problem& problem, const Target& target) {

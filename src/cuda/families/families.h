@@ -12,6 +12,7 @@ extern const Family kResidentFamily;
 extern const Family kFoldFamily;
 extern const Family kPoolFamily;
 extern const Family kDepthwiseFamily;
+extern const Family kPackedRowsFamily;
 extern const Family kSimtProductFamily;
 extern const Family kSimtAttentionFamily;
 
@@ -21,7 +22,7 @@ Plan plain_pointwise(const fuse::Problem& problem, const DeviceInfo& device);
 /// Reduce, Norm and Softmax.
 Plan plain_fold(const fuse::Problem& problem, const DeviceInfo& device);
 Plan plain_pool(const fuse::Problem& problem, const DeviceInfo& device);
-/// MatMul, Conv and ConvTranspose.
+/// MatMul, PackedMatMul, Conv and ConvTranspose.
 Plan plain_product(const fuse::Problem& problem, const DeviceInfo& device);
 Plan plain_attention(const fuse::Problem& problem, const DeviceInfo& device);
 /// Scan, Scatter, Sort, Compact and Suppress.

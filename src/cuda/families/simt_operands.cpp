@@ -1,7 +1,10 @@
 #include "cuda/families/simt_operands.h"
 
+#include <algorithm>
+
 #include "cuda/families/geometry.h"
 #include "support/arithmetic.h"
+#include "support/element.h"
 
 namespace kiln::cuda {
 namespace {
@@ -74,6 +77,10 @@ void write_convolution(JobWriter& job, const Convolution& conv, int most) {
 }  // namespace
 
 std::optional<ProductShape> product_shape(const fuse::Problem& problem) {
+  if (problem.anchor_as<ir::PackedMatMul>() != nullptr) {
+    const std::span a = problem.inputs[0].shape;
+    return ProductShape{1, product(a.first(a.size() - 1)), problem.inputs[1].shape.front(), a.back()};
+  }
   if (problem.anchor_as<ir::MatMul>() != nullptr) {
     const Shape& a = problem.inputs[0].shape;
     const Shape batches = batch_shape(problem);
@@ -100,8 +107,15 @@ std::string_view write_operands(JobWriter& job, const ProductShape& shape, int m
   job.size("columns", shape.columns);
   job.size("depth", shape.depth);
   job.type("A", problem.type_of(problem.inputs[0]));
-  job.type("B", problem.type_of(problem.inputs[1]));
   job.pointer("a", problem.inputs[0]);
+  if (const auto* packed = problem.anchor_as<ir::PackedMatMul>()) {
+    write_packed_operands(job, most);
+    job.type("B", compute_type(problem.type_of(problem.inputs[0])));
+    job.flag("kDepthMajorB", true);
+    job.constant("kWidthB", dividing_width(packed->block, dividing_width(shape.depth, most)));
+    return "PackedOperands<Job>";
+  }
+  job.type("B", problem.type_of(problem.inputs[1]));
   job.pointer("b", problem.inputs[1]);
   job.size("a_step", problem.inputs[0].strides.back());
   if (const std::optional<Convolution> conv = convolution_of(problem)) {
@@ -110,6 +124,26 @@ std::string_view write_operands(JobWriter& job, const ProductShape& shape, int m
   }
   write_matmul(job, most);
   return "MatMulOperands<Job>";
+}
+
+void write_packed_operands(JobWriter& job, int most) {
+  const fuse::Problem& problem = job.stage().problem();
+  const fuse::View& a = problem.inputs[0];
+  const std::size_t row_rank = a.shape.size() - 1;
+  job.offset("a_row", std::span(a.shape).first(row_rank), std::span(a.strides).first(row_rank));
+  job.constant("kWidthA", aligned_width(a, a.rank() - 1, most));
+  job.constant("kBits", problem.anchor_as<ir::PackedMatMul>()->bits);
+  job.constant("kBlock", problem.anchor_as<ir::PackedMatMul>()->block);
+  job.constant("kBlocks", problem.inputs[2].shape.back().constant());
+  job.pointer("codes", problem.inputs[1]);
+  job.pointer("scales", problem.inputs[2]);
+  job.flag("kHasZeroPoints", problem.inputs.size() == 4);
+  if (problem.inputs.size() == 4) job.pointer("zero_points", problem.inputs[3]);
+}
+
+bool has_constant_weights(const fuse::Problem& problem) {
+  return std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
+                     [&](const fuse::View& view) { return problem.is_constant(view); });
 }
 
 Shape narrow_product_guards(const fuse::Problem& problem, const ProductShape& shape) {

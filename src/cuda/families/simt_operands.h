@@ -7,7 +7,7 @@
 
 namespace kiln::cuda {
 
-/// A MatMul, Conv or ConvTranspose as `batches` of [rows, depth] x [depth, columns]:
+/// A MatMul, PackedMatMul, Conv or ConvTranspose as `batches` of [rows, depth] x [depth, columns]:
 /// kernels/simt_operands.cuh.
 struct ProductShape {
   Dim batches;
@@ -21,6 +21,12 @@ std::optional<ProductShape> product_shape(const fuse::Problem& problem);
 
 /// Describes the matrices, to be read in vectors of up to `most` elements, and names the template that does.
 std::string_view write_operands(JobWriter& job, const ProductShape& shape, int most);
+
+/// The rows of a PackedMatMul, to be read likewise, and what kernels/packed_weights.cuh needs.
+void write_packed_operands(JobWriter& job, int most);
+
+/// Whether all inputs but the first are constants.
+bool has_constant_weights(const fuse::Problem& problem);
 
 Shape narrow_product_guards(const fuse::Problem& problem, const ProductShape& shape);
 

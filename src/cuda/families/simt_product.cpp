@@ -39,7 +39,8 @@ constexpr std::array<Tile, 8> kTiles = {{{128, 128, 8, 8},
                                          {128, 4, 1, 4}}};
 
 int sum_bytes(const fuse::Problem& problem) {
-  return static_cast<int>(size_of(compute_type(problem.type_of(problem.inputs[1]))));
+  const int matrix = problem.anchor_as<ir::PackedMatMul>() != nullptr ? 0 : 1;
+  return static_cast<int>(size_of(compute_type(product_type(problem.type_of(problem.inputs[matrix])))));
 }
 
 bool fits(const fuse::Problem& problem, const Tile& tile) {

@@ -6,6 +6,7 @@ set(KILN_CUDA_PLAN_SOURCES
   families/geometry.cpp
   families/irregular.cpp
   families/job_writer.cpp
+  families/packed_rows.cpp
   families/pointwise.cpp
   families/pool.cpp
   families/resident.cpp

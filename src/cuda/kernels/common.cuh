@@ -12,8 +12,14 @@ template <class To, class From>
 KILN_DEVICE To convert(From value) {
   if constexpr (kSame<To, From>) {
     return value;
+  } else if constexpr (kSame<From, Float8>) {
+    // Within a float16, its bits stand for a number 256 times smaller.
+    const uint16 magnitude = (value.bits & 0x7f) == 0x7f ? 0x7e00 : (value.bits & 0x7f) << 7;
+    return convert<To>(256 * hardware::widen(Half{uint16(magnitude | (value.bits & 0x80) << 8)}));
   } else if constexpr (kIsShortFloat<From>) {
     return convert<To>(hardware::widen(value));
+  } else if constexpr (kSame<To, Float8>) {
+    return {uint8(hardware::narrow_to_float8s(static_cast<float>(value), 0))};
   } else if constexpr (kIsShortFloat<To>) {
     return hardware::narrow<To>(static_cast<float>(value));
   } else if constexpr (kIsFloat<From> && kSame<To, uint64>) {
@@ -50,12 +56,71 @@ KILN_DEVICE Vector<To, N> convert(Vector<From, N> values) {
     KILN_UNROLL
     for (int i = 0; i < N / 2; ++i) hardware::widen_pair<From>(words[i], result[2 * i], result[2 * i + 1]);
     return result;
+  } else if constexpr (N > 1 && kSame<To, Float8> && kSame<From, float>) {
+    Vector<uint16, N / 2> pairs;
+    KILN_UNROLL
+    for (int i = 0; i < N / 2; ++i) pairs[i] = hardware::narrow_to_float8s(values[2 * i], values[2 * i + 1]);
+    return bit_cast<Vector<To, N>>(pairs);
+  } else if constexpr (N >= 4 && kIsByteInteger<From> && kSame<To, float>) {
+    // A byte becomes the low bits of 2^23, which is several times faster than a conversion.
+    constexpr uint32 kOffsets = kSame<From, int8> ? 0x80808080 : 0;
+    const auto words = bit_cast<Vector<uint32, N / 4>>(values);
+    Vector<float, N> result;
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      result[i] = bit_cast<float>(__byte_perm(words[i / 4] ^ kOffsets, 0x4b000000, 0x7440 + i % 4)) - (0x1p23F + uint8(kOffsets));
+    }
+    return result;
   } else {
     Vector<To, N> result;
     KILN_UNROLL
     for (int i = 0; i < N; ++i) result[i] = convert<To>(values[i]);
     return result;
   }
+}
+
+// The other conversions of ir/scalar_fn.h, for scalars and for vectors.
+
+template <class To, class From>
+KILN_DEVICE To quantize(From value) {
+  // A double is rounded before it is narrowed, so that it is rounded only once.
+  const float values[4] = {kSame<From, float> ? float(value) : float(::rint(value))};
+  return To(hardware::quantize_four<To>(values));
+}
+
+template <class To, class From, int N>
+KILN_DEVICE Vector<To, N> quantize(Vector<From, N> values) {
+  if constexpr (N >= 4 && kSame<From, float>) {
+    Vector<uint32, N / 4> words;
+    KILN_UNROLL
+    for (int i = 0; i < N / 4; ++i) words[i] = hardware::quantize_four<To>(&values[4 * i]);
+    return bit_cast<Vector<To, N>>(words);
+  } else {
+    Vector<To, N> result;
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) result[i] = quantize<To>(values[i]);
+    return result;
+  }
+}
+
+template <class To, class From>
+KILN_DEVICE To encode_float8(From value) {
+  return convert<Float8>(value).bits;
+}
+
+template <class To, class From, int N>
+KILN_DEVICE Vector<To, N> encode_float8(Vector<From, N> values) {
+  return bit_cast<Vector<To, N>>(convert<Float8>(values));
+}
+
+template <class To>
+KILN_DEVICE To decode_float8(uint8 bits) {
+  return convert<To>(Float8{bits});
+}
+
+template <class To, int N>
+KILN_DEVICE Vector<To, N> decode_float8(Vector<uint8, N> bits) {
+  return convert<To>(bit_cast<Vector<Float8, N>>(bits));
 }
 
 /// The larger, or else the smaller, of 16-bit floats, two at a time; NaN if either is.

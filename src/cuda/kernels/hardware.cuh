@@ -89,6 +89,49 @@ KILN_DEVICE uint32 narrow_pair(float first, float second) {
 #endif
 }
 
+/// The nearest int8 or uint8 to each, the first in the low byte. NaN gives 0.
+template <class T>
+KILN_DEVICE uint32 quantize_four(const float* values) {
+  int32 whole[4];
+  KILN_UNROLL
+  for (int i = 0; i < 4; ++i) whole[i] = __float2int_rn(values[i]);
+  uint32 word = 0;
+  KILN_UNROLL
+  for (int i = 2; i >= 0; i -= 2) {
+#if __CUDA_ARCH__ >= 750
+    if constexpr (kSame<T, int8>) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;" : "+r"(word) : "r"(whole[i]), "r"(whole[i + 1]));
+    } else {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(word) : "r"(whole[i]), "r"(whole[i + 1]));
+    }
+#else
+    constexpr int32 kLeast = kSame<T, int8> ? -128 : 0;
+    const auto byte = [](int32 value) -> uint32 { return uint8(min(max(value, kLeast), kLeast + 255)); };
+    word = word << 16 | byte(whole[i + 1]) << 8 | byte(whole[i]);
+#endif
+  }
+  return word;
+}
+
+/// Two Float8s, the first in the low byte. They saturate, and ties go to even.
+KILN_DEVICE uint16 narrow_to_float8s(float first, float second) {
+#if __CUDA_ARCH__ >= 890
+  uint16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(first), "f"(second));
+  return pair;
+#else
+  const auto byte = [](float value) -> uint32 {
+    const float bounded = fminf(fabsf(value), 448);
+    const uint32 word = __float_as_uint(bounded);
+    // Adding 2^14 leaves a subnormal's rounded fraction in the low bits.
+    const uint32 code = bounded < 0x1p-6F ? __float_as_uint(bounded + 0x1p14F) - 0x46800000
+                                          : (word - 0x3c000000 + 0x7ffff + (word >> 20 & 1)) >> 20;
+    return (value != value ? 0x7f : code) | (__float_as_uint(value) >> 24 & 0x80);
+  };
+  return byte(first) | byte(second) << 8;
+#endif
+}
+
 /// NaN if either is.
 KILN_DEVICE float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -1,8 +1,9 @@
 #pragma once
 
-// MatMul and Conv on the tensor cores of sm_80 and later, for any alignment, batch and group count.
+// MatMul, PackedMatMul and Conv on the tensor cores of sm_80 and later, for any alignment, batch and group count.
 // A stage holds 128 bytes of the depth for each of a tile's rows and then its columns.
 
+#include "packed_weights.cuh"
 #include "tensor_core.cuh"
 #include "tile_epilogue.cuh"
 #include "window.cuh"
@@ -97,7 +98,8 @@ class LineCopier {
           tensor_core::copy_async<kBytes>(to + first * sizeof(T),
                                           source_.data() + SignedIndex(exists ? offset : 0), exists);
         } else if (exists) {
-          gathered[first] = source_.data()[SignedIndex(offset)];
+          static_assert(Source::kWidth == 1);
+          gathered[first] = bit_cast<T>(source_.data()[SignedIndex(offset)]);
         }
       }
       if constexpr (kBytes < 4)
@@ -124,9 +126,48 @@ class LineCopier {
   typename Source::Place places_[kChunks];
 };
 
+/// The same for packed weights, which pass through registers. Each step's are fetched during the step before.
+template <class Job>
+class PackedCopier {
+ public:
+  template <class IndexOf>
+  KILN_DEVICE PackedCopier(const MatrixRowSource<Job>& source, IndexOf index_of) : p_(source.p) {
+    KILN_UNROLL
+    for (int i = 0; i < kChunks; ++i) columns_[i] = index_of(line(i));
+  }
+
+  KILN_DEVICE void copy(tensor_core::SharedAddress stage, Index step) {
+    if (step == 0) fetch(0);
+    KILN_UNROLL
+    for (int i = 0; i < kChunks; ++i) {
+      tensor_core::shared_at<tensor_core::Fragment>(stage + swizzled(line(i), threadIdx.x % 8)) =
+          bit_cast<tensor_core::Fragment>(convert<T>(runs_[i].weights()));
+    }
+    fetch(step + 1);
+  }
+
+ private:
+  using T = typename Job::Element;
+  static constexpr int kChunkDepth = 16 / sizeof(T);
+  static constexpr int kChunks = Job::kTileColumns * 8 / Job::kThreads;
+
+  static KILN_DEVICE uint32 line(int i) { return threadIdx.x / 8 + i * Job::kThreads / 8; }
+
+  /// Past the end of the depth the rows are zero, so any weights will do.
+  KILN_DEVICE void fetch(Index step) {
+    const Index k = at_most(step * 8 + threadIdx.x % 8, (Job::depth(p_) - 1) / kChunkDepth) * kChunkDepth;
+    KILN_UNROLL
+    for (int i = 0; i < kChunks; ++i) runs_[i] = {p_, columns_[i], k};
+  }
+
+  const Params& p_;
+  Index columns_[kChunks];
+  PackedRun<Job, kChunkDepth> runs_[kChunks];
+};
+
 /// A warp's share of a tile: `kBlocks` blocks of 16 rows by `kPanels` panels.
 template <class T, int kBlocks, int kPanels>
-KILN_DEVICE void multiply_stage(float (&sums)[kBlocks][kPanels * 16], tensor_core::SharedAddress rows,
+KILN_DEVICE void multiply_stage(SumType<T> (&sums)[kBlocks][kPanels * 16], tensor_core::SharedAddress rows,
                                 tensor_core::SharedAddress columns) {
   using namespace tensor_core;
   const uint32 lane = threadIdx.x % 32;
@@ -175,7 +216,7 @@ KILN_DEVICE void mma_product(const Params& p) {
   // Lines beyond the edge repeat the last one, and their sums are dropped.
   const LineCopier<Job, RowSource, Job::kTileRows> row_copier(
       {p, batch}, [&](uint32 line) { return at_most(first_row + line, rows - 1); });
-  const LineCopier<Job, ColumnSource<Job>, Job::kTileColumns> column_copier(
+  Conditional<Job::kIsPacked, PackedCopier<Job>, LineCopier<Job, ColumnSource<Job>, Job::kTileColumns>> column_copier(
       {p, batch}, [&](uint32 line) { return at_most(first_column + dealt_column(line), columns - 1); });
 
   const int warp = warp_number();
@@ -203,7 +244,7 @@ KILN_DEVICE void mma_product(const Params& p) {
   }
   epilogue.prefetch_inputs();
 
-  float sums[kWarpRows / 16][kWarpColumns / 2] = {};
+  SumType<typename Job::Element> sums[kWarpRows / 16][kWarpColumns / 2] = {};
   uint32 stage = 0;
   uint32 free_stage = Job::kStages - 1;
   _Pragma("unroll 1") for (Index step = 0; step < steps; ++step) {
@@ -219,7 +260,7 @@ KILN_DEVICE void mma_product(const Params& p) {
     free_stage = stage;
     stage = stage + 1 == Job::kStages ? 0 : stage + 1;
   }
-  epilogue.finish(sums);
+  finish_as_floats(epilogue, sums);
 }
 
 }  // namespace kiln

@@ -1,12 +1,13 @@
 #pragma once
 
-// MatMul, Conv and ConvTranspose as `batches` of products [rows, depth] x [depth, columns], for
+// MatMul, PackedMatMul, Conv and ConvTranspose as `batches` of products [rows, depth] x [depth, columns], for
 // simt_product.cuh.
 //
 // An object stands for one batch. `row` prepares what `a` needs to read `kWidthA` elements along the depth;
 // `b` reads `kWidthB`, along the depth if `kDepthMajorB` and else along the columns. `result_row` is false
 // for a row that only pads the product.
 
+#include "packed_weights.cuh"
 #include "window.cuh"
 
 namespace kiln {
@@ -35,6 +36,28 @@ class MatMulOperands {
  private:
   const Params& p_;
   Index batch_;
+};
+
+template <class Job>
+class PackedOperands {
+ public:
+  using Row = Index;
+
+  KILN_DEVICE PackedOperands(const Params& p, Index) : p_(p) {}
+
+  KILN_DEVICE Row row(Index m) const { return Job::a_row(p_, m); }
+  KILN_DEVICE auto a(Row offset, Index k) const { return load_vector<Job::kWidthA>(Job::a(p_) + (offset + k)); }
+  KILN_DEVICE auto b(Index k, Index n) const {
+    return convert<typename Job::B>(PackedRun<Job, Job::kWidthB>(p_, n, k).weights());
+  }
+  KILN_DEVICE bool result_row(Index m, Index& result) const {
+    result = m;
+    return true;
+  }
+  KILN_DEVICE Index first_column() const { return 0; }
+
+ private:
+  const Params& p_;
 };
 
 /// A batch is a group, a row is an output pixel, and the depth runs over taps and then the group's channels.

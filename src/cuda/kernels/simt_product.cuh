@@ -10,7 +10,7 @@ namespace kiln {
 /// neighbouring batches, which for a convolution are neighbouring channels.
 template <class Job, class Operands, class Epilogue>
 KILN_DEVICE void direct_product(const Params& p) {
-  using T = typename Epilogue::Value;
+  using T = SumType<typename Job::B>;
   release_dependents();
   await_inputs();
   const Index columns = Job::columns(p);
@@ -27,7 +27,7 @@ KILN_DEVICE void direct_product(const Params& p) {
     }
     Index result_row;
     if (operands.result_row(m, result_row))
-      run_program<Epilogue>(p, result_row, operands.first_column() + n, sum);
+      run_program<Epilogue>(p, result_row, operands.first_column() + n, convert<typename Epilogue::Value>(sum));
   });
 }
 
@@ -110,12 +110,12 @@ class TiledProduct {
         KILN_UNROLL
         for (int lane = 0; lane < kWidth; ++lane) sum[lane] = scalar::add(sum[lane], part[lane]);
       }
-      run_program<Epilogue>(p, Job::row(p, i), Job::column(p, i), sum);
+      run_program<Epilogue>(p, Job::row(p, i), Job::column(p, i), convert<typename Epilogue::Value>(sum));
     });
   }
 
  private:
-  using T = typename Epilogue::Value;
+  using T = SumType<typename Job::B>;
   using Sums = T[Job::kThreadM][Job::kThreadN];
   static constexpr int kWidth = Epilogue::kWidth;
   static constexpr int kRunM = Job::kThreadM < 4 ? Job::kThreadM : 4;
@@ -210,7 +210,7 @@ class TiledProduct {
         if constexpr (Job::kSplits > 1) {
           store_vector(partial_sums(p, blockIdx.y) + (row * Job::row_length(p) + column), results);
         } else {
-          run_program<Epilogue>(p, row, column, results);
+          run_program<Epilogue>(p, row, column, convert<typename Epilogue::Value>(results));
         }
       }
     }

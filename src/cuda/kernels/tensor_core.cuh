@@ -77,20 +77,25 @@ KILN_DEVICE Fragment rounded(Fragment f) {
 
 /// Adds [16, 32 bytes] x [32 bytes, 8] to `sums`. Lane 4g + q holds columns 2q and 2q + 1 of rows g and g
 /// + 8.
+/// `T` is the type of A, and that of B unless it is uint8.
 template <class T>
-KILN_DEVICE void multiply_add(float* sums, const Fragment& a, uint32 b0, uint32 b1) {
-#define KILN_MMA(shape, type)                                      \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "               \
-      "{%0,%1,%2,%3};"                                             \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+KILN_DEVICE void multiply_add(SumType<T>* sums, const Fragment& a, uint32 b0, uint32 b1) {
+#define KILN_MMA(form, sum) \
+  asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3]) \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, Half>) {
-    KILN_MMA("m16n8k16", "f16");
+    KILN_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
   } else if constexpr (kSame<T, BFloat16>) {
-    KILN_MMA("m16n8k16", "bf16");
+    KILN_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+  } else if constexpr (kSame<T, int8>) {
+    KILN_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  } else if constexpr (kSame<T, uint8>) {
+    KILN_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  } else if constexpr (kSame<T, Float8>) {
+    KILN_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else {
-    KILN_MMA("m16n8k8", "tf32");
+    KILN_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
   }
 #undef KILN_MMA
 }

@@ -4,7 +4,8 @@
 //
 // A lane holds two neighbouring columns in each block of 8. The kernels give the tensor cores their columns
 // in the order of `dealt_column`, so that a lane's share of four blocks is a run of 8 neighbours in the
-// result: one 16-byte store, with no trip through shared memory.
+// result: one 16-byte store, with no trip through shared memory. An epilogue of bytes may have runs and panels
+// twice as long.
 
 #include "program.cuh"
 
@@ -22,10 +23,14 @@ KILN_DEVICE constexpr int dealt_column(int position) {
 /// Where element `i` of the run of the upper (0) or lower (1) row is among a lane's 16 sums of a panel.
 KILN_DEVICE constexpr int place_in_panel(int lower, int i) { return i / 2 * 4 + lower * 2 + i % 2; }
 
-KILN_DEVICE Vector<float, kRun> run_of(const float* panel, int lower) {
-  Vector<float, kRun> run;
+template <class Epilogue>
+constexpr int kRunOf = Epilogue::kWidth > kRun ? Epilogue::kWidth : kRun;
+
+template <int kLength = kRun>
+KILN_DEVICE Vector<float, kLength> run_of(const float* panel, int lower) {
+  Vector<float, kLength> run;
   KILN_UNROLL
-  for (int i = 0; i < kRun; ++i) run[i] = panel[place_in_panel(lower, i)];
+  for (int i = 0; i < kLength; ++i) run[i] = panel[place_in_panel(lower, i)];
   return run;
 }
 
@@ -74,7 +79,7 @@ class RunInputs {
   template <class Row, class Column, class Run>
   KILN_DEVICE void finish(const Params& p, Row row, Column column, Run run) const {
     for_each_piece(row, column, [&](int r, int i, Index m, Index n) {
-      const Vector<float, kRun> sums = run(r);
+      const auto sums = run(r);
       Vector<float, kWidth> anchor;
       KILN_UNROLL
       for (int lane = 0; lane < kWidth; ++lane) anchor[lane] = sums[i * kWidth + lane];
@@ -84,7 +89,7 @@ class RunInputs {
 
  private:
   static constexpr int kWidth = Epilogue::kWidth;
-  static constexpr int kPieces = kRun / kWidth;
+  static constexpr int kPieces = kRunOf<Epilogue> / kWidth;
 
   template <class Row, class Column, class Visit>
   static KILN_DEVICE void for_each_piece(Row row, Column column, Visit visit) {
@@ -110,7 +115,7 @@ template <class Epilogue, int kBlocks, int kPanels, int kSpareRegisters, class R
 class TileEpilogue {
  public:
   KILN_DEVICE TileEpilogue(const Params& p, Row row, Index first_column, ColumnEdge edge)
-      : p_(p), row_(row), column_(first_column + threadIdx.x % 4 * kRun), edge_(edge) {}
+      : p_(p), row_(row), column_(first_column + threadIdx.x % 4 * kLength), edge_(edge) {}
 
   /// Legal before await_inputs().
   KILN_DEVICE void prefetch_constants() {
@@ -125,7 +130,7 @@ class TileEpilogue {
 
   KILN_DEVICE void finish(const float (&sums)[kBlocks][kPanels * 16]) {
     // Finished panels free their sums too, so the reads get further ahead.
-    for_each_panel<kBlocks * 16>(
+    for_each_panel<kBlocks * 2 * kLength>(
         sums, [&](int panel, auto run) { inputs_[panel].finish(p_, row_, columns_of(panel), run); });
   }
 
@@ -145,42 +150,56 @@ class TileEpilogue {
  private:
   using Inputs = RunInputs<Epilogue, 2 * kBlocks>;
   static constexpr int kPanelRegisters = sizeof(Inputs) < 4 ? 1 : sizeof(Inputs) / 4;
+  static constexpr int kLength = kRunOf<Epilogue>;
+  static constexpr int kRuns = kPanels * kRun / kLength;
   static constexpr int kEarly =
-      kSpareRegisters / kPanelRegisters < kPanels ? kSpareRegisters / kPanelRegisters : kPanels;
+      kSpareRegisters / kPanelRegisters < kRuns ? kSpareRegisters / kPanelRegisters : kRuns;
 
   /// `visit(panel, run)` finds the panel's inputs loaded, and frees `kFreed` registers besides them.
   template <int kFreed, class Visit>
   KILN_DEVICE void for_each_panel(const float (&sums)[kBlocks][kPanels * 16], Visit visit) {
     int loaded = kEarly;
     KILN_UNROLL
-    for (int panel = 0; panel < kPanels; ++panel) {
+    for (int panel = 0; panel < kRuns; ++panel) {
       const int affordable = (kSpareRegisters + panel * kFreed) / kPanelRegisters;
       KILN_UNROLL
-      for (int next = 0; next < kPanels; ++next) {
+      for (int next = 0; next < kRuns; ++next) {
         if (next != loaded || (next > panel && next >= panel + affordable)) continue;
         inputs_[next].load_columns(p_, columns_of(next));
         inputs_[next].load_rows(p_, row_, columns_of(next));
         ++loaded;
       }
-      visit(panel, [&](int r) { return run_of(sums[r / 2] + panel * 16, r % 2); });
+      visit(panel, [&](int r) { return run_of<kLength>(sums[r / 2] + panel * 2 * kLength, r % 2); });
     }
   }
 
   KILN_DEVICE auto columns_of(int panel) const {
-    return [first = column_ + panel * kPanel, edge = edge_](int i) { return edge.at(first + i); };
+    return [first = column_ + panel * 4 * kLength, edge = edge_](int i) { return edge.at(first + i); };
   }
 
   const Params& p_;
   Row row_;
   Index column_;
   ColumnEdge edge_;
-  Inputs inputs_[kPanels];
+  Inputs inputs_[kRuns];
 };
 
 template <class Epilogue, int kBlocks, int kPanels, int kSpareRegisters, class Row, class ColumnEdge>
 KILN_DEVICE auto tile_epilogue(const Params& p, Row row, Index first_column, ColumnEdge edge) {
   return TileEpilogue<Epilogue, kBlocks, kPanels, kSpareRegisters, Row, ColumnEdge>(p, row, first_column,
                                                                                     edge);
+}
+
+template <class Ending, class Sum, int kBlocks, int kCount>
+KILN_DEVICE void finish_as_floats(Ending& ending, Sum (&sums)[kBlocks][kCount]) {
+  if constexpr (kSame<Sum, float>) {
+    ending.finish(sums);
+  } else {
+    float floats[kBlocks][kCount];
+    KILN_UNROLL
+    for (int i = 0; i < kBlocks * kCount; ++i) floats[i / kCount][i % kCount] = float(sums[i / kCount][i % kCount]);
+    ending.finish(floats);
+  }
 }
 
 }  // namespace kiln

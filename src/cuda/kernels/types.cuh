@@ -24,6 +24,10 @@ struct BFloat16 {
   uint16 bits;
 };
 
+struct Float8 {
+  uint8 bits;
+};
+
 struct alignas(64) TensorMap {
   uint64 opaque[16];
 };
@@ -35,6 +39,8 @@ constexpr bool kSame<A, A> = true;
 
 template <class T>
 constexpr bool kIsShortFloat = kSame<T, Half> || kSame<T, BFloat16>;
+template <class T>
+constexpr bool kIsByteInteger = kSame<T, int8> || kSame<T, uint8>;
 template <class T>
 constexpr bool kIsFloat = kSame<T, float> || kSame<T, double>;
 
@@ -51,7 +57,11 @@ using Conditional = typename Choice<kCondition, IfTrue, IfFalse>::Type;
 
 /// The type in which arithmetic on `T` is done.
 template <class T>
-using ComputeType = Conditional<kIsShortFloat<T>, float, T>;
+using ComputeType = Conditional<kIsShortFloat<T> || kSame<T, Float8>, float, T>;
+
+/// The type in which products of `T` are added.
+template <class T>
+using SumType = Conditional<kIsByteInteger<T>, int32, ComputeType<T>>;
 
 /// The unsigned integer of that many bytes.
 template <int kBytes>

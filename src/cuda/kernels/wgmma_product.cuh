@@ -10,6 +10,7 @@
 #include "norm_epilogue.cuh"
 #include "split_epilogue.cuh"
 #include "wgmma_rows.cuh"
+#include "wgmma_sparse.cuh"
 
 namespace kiln {
 
@@ -19,7 +20,7 @@ struct WarpgroupTile {
   static constexpr int kWarps = 4 * Job::kGroups;
   static constexpr int kSlabs = Job::kSlabs;
   static constexpr int kPanels = Job::kTileColumns / kPanel;
-  static constexpr int kRows = 64 * kSlabs * Job::kGroups;
+  static constexpr int kRows = Job::kTileRows;
 
   static KILN_DEVICE uint32 row_in_tile(uint32 warp, uint32 r) {
     return (warp / 4 * kSlabs + r / 2) * 64 + warp % 4 * 16 + r % 2 * 8 + threadIdx.x % 32 / 4;
@@ -56,14 +57,14 @@ class WgmmaProduct {
   using Operand = hopper::Operand<Job::kRowBytes>;
   using Tile = WarpgroupTile<Job>;
   using Split = SplitEpilogue<Job, Epilogue, Tile>;
-  using Sums = float[Tile::kSlabs][Tile::kPanels * 16];
+  using Sums = SumType<typename Job::Element>[Tile::kSlabs][(Job::kIsSparse ? Tile::kRows : Job::kTileColumns) / 2];
 
   static constexpr int kConsumerWarps = Job::kTeams * Tile::kWarps;
   static constexpr int kCluster = Job::kSplit * Job::kSharers;
   /// Sharers learn from the releases when their partners are done with them.
   static constexpr bool kReleasesStages = Job::kReusesStages || Job::kSharers > 1;
   static constexpr int kActivationBytes = (Tile::kRows + Job::kHalo) * Job::kRowBytes;
-  static constexpr int kTapBytes = Job::kTileColumns * Job::kRowBytes;
+  static constexpr int kTapBytes = Job::kTileColumns * Job::kWeightRowBytes;
   static constexpr int kWeightBytes = Job::kTapsPerStep * kTapBytes;
   static constexpr int kStageBytes = kWeightBytes + (kActivationBytes + 1023) / 1024 * 1024;
   static constexpr int kTilesPerPhase = (Job::kColumns + Job::kTileColumns - 1) / Job::kTileColumns;
@@ -140,7 +141,7 @@ class WgmmaProduct {
 
   KILN_DEVICE const uint8* packed_weights() const { return reinterpret_cast<const uint8*>(Job::weights(p_)); }
 
-  /// The weights are packed as [tap][step][column][kRowBytes], already dealt and swizzled.
+  /// The weights are packed as [tap][step][column][kWeightRowBytes], already dealt and swizzled.
   KILN_DEVICE void copy_weights(uint32 stage, uint32 step, const TileCorner& corner) const {
     const Index column = corner.phase * (Job::kPackedColumns / Job::kPhases) + corner.column;
     constexpr int kShare = kTapBytes / Job::kSharers;
@@ -149,7 +150,7 @@ class WgmmaProduct {
     _Pragma("unroll 1") for (uint32 tap = 0; tap < Job::kTapsPerStep; ++tap) {
       const SharedAddress to = weights(stage) + tap * kTapBytes + offset;
       const uint8* from = packed_weights() + offset +
-                          uint64{(tap * Job::kSteps + step) * Job::kPackedColumns + column} * Job::kRowBytes;
+                          uint64{(tap * Job::kSteps + step) * Job::kPackedColumns + column} * Job::kWeightRowBytes;
       if constexpr (Job::kSharers == 1) {
         hopper::copy_bytes(to, from, kShare, filled(stage));
       } else {
@@ -160,7 +161,7 @@ class WgmmaProduct {
 
   /// Between them, the blocks draw all the weights into the L2 cache.
   KILN_DEVICE void prefetch_weights() const {
-    constexpr uint32 kLines = Job::kTapsPerStep * Job::kSteps * Job::kPackedColumns / (128 / Job::kRowBytes);
+    constexpr uint32 kLines = uint64{Job::kTapsPerStep} * Job::kSteps * Job::kPackedColumns * Job::kWeightRowBytes / 128;
     const uint32 share = divide_up(kLines, gridDim.x);
     if (const uint32 first = blockIdx.x * share; first < kLines) {
       hopper::prefetch_to_l2(packed_weights() + first * 128, at_most(share, kLines - first) * 128);
@@ -256,11 +257,24 @@ class WgmmaProduct {
     return previous;
   }
 
+  /// The same with sparse weights. Each step's products hold on to registers that the next step loads.
+  KILN_DEVICE uint32 start_sparse_products(Sums& sums, Slot slot, int warp) const {
+    _Pragma("unroll 1") for (uint32 step = 0;; slot.advance()) {
+      filled(slot.stage).wait(slot.lap);
+      multiply_sparse<Job, Instruction>(sums, activations(slot.stage), weights(slot.stage), warp, step > 0);
+      hopper::await_products<0>();
+      if (++step == step_count()) return slot.stage;
+      release(slot.stage);
+    }
+  }
+
   KILN_DEVICE auto epilogue_of(const TileCorner& corner, int warp) const {
     const auto row = [&p = p_, phase = corner.phase, first = corner.row + Tile::row_in_tile(warp, 0)](int r) {
       return result_row<Job>(p, first + r / 2 * 64 + r % 2 * 8, phase);
     };
-    if constexpr (Job::kSplit > 1) {
+    if constexpr (Job::kIsSparse) {
+      return SparseEpilogue<Job, Epilogue>(p_, corner, warp);
+    } else if constexpr (Job::kSplit > 1) {
       return Split(p_, corner, warp, tensor_core::shared_base() + kInboxOffset, received());
     } else if constexpr (Job::kNormalises) {
       return NormEpilogue<Job, Epilogue, Tile, decltype(row)>(p_, row, corner, warp);
@@ -283,14 +297,19 @@ class WgmmaProduct {
       // Waiting for its turn also keeps a team from mistaking an earlier lap of the ring for its own.
       if (Job::kTeams > 1 && turn > 0) hopper::wait_at(1 + team, kTwoTeams);
       Sums sums;
-      const uint32 last_stage = start_products(sums, Slot(turn * step_count()), warp);
+      uint32 last_stage;
+      if constexpr (Job::kIsSparse) {
+        last_stage = start_sparse_products(sums, Slot(turn * step_count()), warp);
+      } else {
+        last_stage = start_products(sums, Slot(turn * step_count()), warp);
+      }
       if (Job::kTeams > 1 && tile + tile_stride() < tiles())
         hopper::arrive_at(1 + (team + 1) % Job::kTeams, kTwoTeams);
       hopper::await_products<0>();
       KILN_UNROLL
       for (int slab = 0; slab < Tile::kSlabs; ++slab) hopper::pin(sums[slab]);
       release(last_stage);
-      epilogue.finish(sums);
+      finish_as_floats(epilogue, sums);
       if constexpr (!Job::kPersistent) break;
     }
   }

@@ -5,7 +5,7 @@
 namespace kiln::cuda {
 
 std::span<const Family> tensor_core_families() {
-  static const std::array families = {kStemFamily, kWgmmaFamily, kMmaFamily, kWgmmaAttentionFamily,
+  static const std::array families = {kStemFamily, kWgmmaFamily, kWgmmaSparseFamily, kMmaFamily, kWgmmaAttentionFamily,
                                       kFlashAttentionFamily};
   return families;
 }

@@ -1,4 +1,4 @@
-// MatMul and Conv on the tensor cores of sm_80 and later: kernels/mma_product.cuh.
+// MatMul, PackedMatMul and Conv on the tensor cores of sm_80 and later: kernels/mma_product.cuh.
 
 #include <algorithm>
 #include <array>
@@ -39,10 +39,11 @@ constexpr std::array<Tile, 9> kTiles = {{{256, 128, 4, 2},
                                          {32, 32, 2, 1}}};
 
 std::optional<ProductShape> mma_shape(const fuse::Problem& problem, const DeviceInfo& device) {
-  const std::optional<DataType> type = tensor_core_type(problem, device);
+  const std::optional<DataType> type = row_type(problem, device);
   const auto* conv = problem.anchor_as<ir::Conv>();
-  if (!type || problem.type_of(problem.inputs[0]) != *type) return std::nullopt;
-  if (conv == nullptr && problem.anchor_as<ir::MatMul>() == nullptr) return std::nullopt;
+  if (!type || problem.anchor_as<ir::ConvTranspose>() != nullptr) return std::nullopt;
+  const auto* packed = problem.anchor_as<ir::PackedMatMul>();
+  if (packed != nullptr && packed->block * size_of(*type) % kVectorBytes != 0) return std::nullopt;
   std::optional<ProductShape> shape = product_shape(problem);
   // Groups this narrow, depthwise ones above all, would leave the tensor cores multiplying padding.
   if (shape && conv != nullptr && conv->groups > 1 && provably_less(shape->columns, 8)) return std::nullopt;
@@ -61,12 +62,19 @@ Tensor transposed(const Tensor& matrix, std::int64_t depth, std::int64_t columns
       }
     }
   };
-  if (size_of(matrix.type()) == 2) {
+  if (size_of(matrix.type()) == 1) {
+    move(matrix.values<std::uint8_t>(), result.mutable_values<std::uint8_t>());
+  } else if (size_of(matrix.type()) == 2) {
     move(matrix.values<std::uint16_t>(), result.mutable_values<std::uint16_t>());
   } else {
     move(matrix.values<std::uint32_t>(), result.mutable_values<std::uint32_t>());
   }
   return result;
+}
+
+/// Asynchronous copies take 4 bytes or more, and anything less goes element by element.
+void write_width(JobWriter& job, std::string_view name, int width, int vector) {
+  job.constant(name, 4 * width >= vector ? width : 1);
 }
 
 void write_matmul(JobWriter& job, const ProductShape& shape, int vector, Plan& plan) {
@@ -90,8 +98,8 @@ void write_matmul(JobWriter& job, const ProductShape& shape, int vector, Plan& p
   job.size("b_depth_step", b.strides[batch_rank]);
   job.size("b_column_step", b.strides.back());
   job.flag("kColumnsAreContiguous", b.strides.back() == 1);
-  job.constant("kWidthA", aligned_width(a, a.rank() - 1, vector));
-  job.constant("kWidthB", aligned_width(b, b.rank() - 2, vector));
+  write_width(job, "kWidthA", aligned_width(a, a.rank() - 1, vector), vector);
+  write_width(job, "kWidthB", aligned_width(b, b.rank() - 2, vector), vector);
 }
 
 void write_conv(JobWriter& job, const ir::Conv& conv, const ProductShape& shape, int vector) {
@@ -104,8 +112,8 @@ void write_conv(JobWriter& job, const ir::Conv& conv, const ProductShape& shape,
   job.size("b_depth_step", 1);
   job.size("b_column_step", shape.depth);
   job.flag("kColumnsAreContiguous", false);
-  job.constant("kWidthA", aligned_width(x, x.rank() - 1, dividing_width(weights.shape.back(), vector)));
-  job.constant("kWidthB", dividing_width(weights.offset, dividing_width(shape.depth, vector)));
+  write_width(job, "kWidthA", aligned_width(x, x.rank() - 1, dividing_width(weights.shape.back(), vector)), vector);
+  write_width(job, "kWidthB", dividing_width(weights.offset, dividing_width(shape.depth, vector)), vector);
 }
 
 std::optional<Plan> plan_mma(const fuse::Problem& problem, const tune::Tactic& tactic,
@@ -120,7 +128,8 @@ std::optional<Plan> plan_mma(const fuse::Problem& problem, const tune::Tactic& t
     return std::nullopt;
   }
   const auto* conv = problem.anchor_as<ir::Conv>();
-  const DataType type = problem.type_of(problem.inputs[1]);
+  const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
+  const DataType type = problem.type_of(problem.inputs[0]);
   const int element_bytes = static_cast<int>(size_of(type));
 
   Plan plan = {.guards = narrow_product_guards(problem, *shape)};
@@ -134,12 +143,16 @@ std::optional<Plan> plan_mma(const fuse::Problem& problem, const tune::Tactic& t
   job.size("depth", shape->depth);
   if (conv != nullptr) {
     write_conv(job, *conv, *shape, kVectorBytes / element_bytes);
+  } else if (is_packed) {
+    write_packed_operands(job, kVectorBytes / element_bytes);
+    job.linear("a_batch", Shape{0});
   } else {
     write_matmul(job, *shape, kVectorBytes / element_bytes, plan);
   }
   job.flag("kBatched", shape->batches != 1);
   job.flag("kBatchesAreGroups", conv != nullptr);
-  job.flag("kConstantColumns", problem.is_constant(problem.inputs[1]));
+  job.flag("kIsPacked", is_packed);
+  job.flag("kConstantColumns", has_constant_weights(problem));
   job.flag("kRaggedRows", !shape->rows.is_multiple_of(tile->rows));
   job.flag("kRaggedColumns", !shape->columns.is_multiple_of(tile->columns));
   job.flag("kRaggedDepth", !shape->depth.is_multiple_of(kLineBytes / element_bytes));
@@ -163,7 +176,7 @@ std::vector<tune::Tactic> shortlist_mma(const fuse::Problem& problem, const Bind
                                         const DeviceInfo& device) {
   const std::optional<ProductShape> shape = mma_shape(problem, device);
   if (!shape) return {};
-  const auto element_bytes = static_cast<std::int64_t>(size_of(problem.type_of(problem.inputs[1])));
+  const auto element_bytes = static_cast<std::int64_t>(size_of(problem.type_of(problem.inputs[0])));
   const std::int64_t steps = ceil_div(shape->depth.evaluate(sizes) * element_bytes, kLineBytes);
   // Beside wgmma, it can win only where the depth is so short that its lighter start counts.
   const bool has_wgmma = !wgmma_shapes(problem, device).empty();

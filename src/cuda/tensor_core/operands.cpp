@@ -4,6 +4,7 @@
 
 #include "cuda/families/geometry.h"
 #include "cuda/tensor_core/families.h"
+#include "fuse/program_walks.h"
 #include "support/arithmetic.h"
 #include "support/element.h"
 
@@ -14,6 +15,16 @@ std::optional<DataType> tensor_core_type(const fuse::Problem& problem, const Dev
   const DataType type = problem.type_of(problem.inputs[1]);
   if (is_short_float(type) || (type == DataType::Float32 && problem.allow_tf32)) return type;
   return std::nullopt;
+}
+
+std::optional<DataType> row_type(const fuse::Problem& problem, const DeviceInfo& device) {
+  if (device.capability < kFirstTensorCoreCapability || problem.inputs.size() < 2 || !problem.outputs.empty())
+    return std::nullopt;
+  const DataType type = problem.type_of(problem.inputs[0]);
+  bool suits = type == tensor_core_type(problem, device) || is_byte_integer(type);
+  if (type == DataType::Float8) suits = device.capability >= kFirstFloat8Capability;
+  if (problem.anchor_as<ir::PackedMatMul>() != nullptr) suits = is_short_float(type) || problem.allow_tf32;
+  return suits ? std::optional(type) : std::nullopt;
 }
 
 bool is_packable(const fuse::Problem& problem, const fuse::View& view) {
@@ -39,9 +50,15 @@ Tensor rounded_to_tf32(const Tensor& tensor) {
   return rounded;
 }
 
-void define_tile_epilogue(JobWriter& job, const Dim& columns) {
+void define_tile_epilogue(JobWriter& job, const Dim& columns, int run) {
   const fuse::ScalarProgram program = coalesced(job.stage().problem().epilogue, /*keep_last_axis=*/true);
-  job.stage().define_program("Epilogue", program, vector_width(program, dividing_width(columns, kRun)));
+  job.stage().define_program("Epilogue", program, vector_width(program, dividing_width(columns, run)));
+}
+
+bool moves_only_bytes(const fuse::Problem& problem) {
+  return std::ranges::all_of(fuse::accesses_of(problem.epilogue), [&](const fuse::Access* access) {
+    return problem.is_constant(*access) || size_of(problem.type_of(*access)) == 1;
+  });
 }
 
 EpilogueCost epilogue_cost(const fuse::Problem& problem) {

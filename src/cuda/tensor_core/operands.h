@@ -14,12 +14,17 @@ inline constexpr int kPanel = 32;
 /// The 16-bit elements of a 16-byte access.
 inline constexpr int kRun = 8;
 
-/// The type of the anchor's matrices, if the device's tensor cores may multiply them.
+/// The float type of the anchor's weights or keys, if the device's tensor cores may multiply them.
 std::optional<DataType> tensor_core_type(const fuse::Problem& problem, const DeviceInfo& device);
 
+/// The type of a product's rows, if the tensor cores take them as they are. This covers quantised and packed
+/// products too.
+std::optional<DataType> row_type(const fuse::Problem& problem, const DeviceInfo& device);
+
 /// The column of the result that the tensor cores see at `position`, as in kernels/tile_epilogue.cuh.
-constexpr std::int64_t dealt_column(std::int64_t position) {
-  return (position & ~31) | (position & 6) << 2 | (position & 24) >> 2 | (position & 1);
+constexpr std::int64_t dealt_column(std::int64_t position, std::int64_t run = kRun) {
+  const std::int64_t in_panel = position % (4 * run);
+  return position - in_panel + (in_panel % 8 / 2 * run) + (in_panel / 8 * 2) + (in_panel % 2);
 }
 
 /// Whether a view is a constant of static shape that nothing else reads, and so may be packed.
@@ -29,7 +34,10 @@ bool is_packable(const fuse::Problem& problem, const fuse::View& view);
 Tensor rounded_to_tf32(const Tensor& tensor);
 
 /// Defines `Epilogue`, as wide as a run and `columns` allow.
-void define_tile_epilogue(JobWriter& job, const Dim& columns);
+void define_tile_epilogue(JobWriter& job, const Dim& columns, int run = kRun);
+
+/// Whether all that the epilogue stores, and all that it loads for each row, is bytes.
+bool moves_only_bytes(const fuse::Problem& problem);
 
 /// A rough count of the instructions that the epilogue spends on an element, and of the bytes that it moves.
 struct EpilogueCost {

@@ -56,6 +56,7 @@ TensorMap activation_map(const fuse::View& x, const WgmmaShape& shape, int tile_
 void write_tiling(JobWriter& job, const WgmmaShape& shape, const WgmmaTiling& tiling) {
   job.constant("kGroups", tiling.groups);
   job.constant("kSlabs", tiling.slabs);
+  job.constant("kTileRows", tiling.rows());
   job.constant("kTileColumns", tiling.columns);
   job.constant("kTeams", tiling.teams);
   job.constant("kStages", tiling.stages);
@@ -79,6 +80,9 @@ void write_shape(JobWriter& job, const WgmmaShape& shape) {
   job.constant("kPackedColumns", shape.packed_columns());
   job.constant("kPhases", shape.phases);
   job.constant("kRowBytes", shape.row_bytes);
+  job.constant("kWeightRowBytes", shape.weight_row_bytes());
+  job.flag("kIsSparse", shape.is_sparse);
+  job.type("Element", shape.type);
   job.constant("kStepDepth", shape.step_depth());
   job.constant("kStepsPerTap", shape.steps_per_tap());
   job.constant("kSteps", shape.steps());
@@ -112,12 +116,16 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
   job.sizes("outputs", std::span(result).subspan(1, rank));
 }
 
+/// The neighbouring columns that a lane ends with. Bytes fill an access only in longer runs.
+int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const WgmmaTiling& tiling) {
+  if (shape.is_sparse) return 2 * tiling.slabs;
+  const bool may_be_long = !shape.needs_whole_rows && tiling.split == 1 && shape.columns % (2 * kPanel) == 0 && tiling.columns % (2 * kPanel) == 0;
+  return may_be_long && moves_only_bytes(problem) ? 2 * kRun : kRun;
+}
+
 std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic& tactic,
                                const DeviceInfo& device) {
-  return plan_wgmma_product(problem, wgmma_shapes(problem, device), tactic, device, [&](JobWriter& job) {
-    define_tile_epilogue(job, problem.epilogue.space.back());
-    return "Epilogue";
-  });
+  return plan_wgmma_product(problem, wgmma_shapes(problem, device), tactic, device, define_own_ending);
 }
 
 std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bindings& sizes,
@@ -126,6 +134,11 @@ std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bi
 }
 
 }  // namespace
+
+std::string define_own_ending(JobWriter& job, int run) {
+  define_tile_epilogue(job, job.stage().problem().epilogue.space.back(), run);
+  return "Epilogue";
+}
 
 std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std::string_view family) {
   std::vector<tune::Tactic> tactics;
@@ -156,7 +169,8 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   const bool weights_fit_cache = weight_bytes <= device.l2_bytes / 4;
   const int cluster = tiling.split * tiling.sharers;
 
-  Plan plan = {.packings = {wgmma_packing(problem, shape)},
+  const int run = run_length(problem, shape, tiling);
+  Plan plan = {.packings = {wgmma_packing(problem, shape, run)},
                .guards = narrow_window_guards(problem, shape.window)};
   plan.guards.push_back((std::int64_t{1} << 30) - shape.rows);
   if (abreast > 1) {
@@ -166,8 +180,8 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   }
   JobWriter job(problem, IndexWidth::Narrow, "wgmma_product.cuh", tiling.threads());
   job.stage().add_tensor_map(activation_map(problem.inputs[0], shape, tiling.rows(), plan.guards));
-  job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.columns));
-  const std::string epilogue = define_ending(job);
+  job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.instruction_width(), shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared));
+  const std::string epilogue = define_ending(job, run);
   write_shape(job, shape);
   write_grid(job, shape);
   write_tiling(job, shape, tiling);

@@ -56,7 +56,7 @@ std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& t
   const fuse::Problem& product = chain.links.front();
   const fuse::Problem& norm = chain.links.back();
   return plan_wgmma_product(product, normalised_shapes(chain, device), tactic, device,
-                            [&](JobWriter& job) { return define_norm(product, norm, job); });
+                            [&](JobWriter& job, int /*run*/) { return define_norm(product, norm, job); });
 }
 
 double cycles_apart(const fuse::Problem& product, const Bindings& sizes, const DeviceInfo& device) {

@@ -1,6 +1,7 @@
 #include "cuda/tensor_core/wgmma_packing.h"
 
 #include <algorithm>
+#include <array>
 
 #include "cuda/families/geometry.h"
 #include "cuda/tensor_core/operands.h"
@@ -30,9 +31,31 @@ std::int64_t transposed_tap(const ir::Window& transposed, const ir::Window& wind
   return source;
 }
 
+constexpr std::int64_t kSparseDepth = 64;
+
+/// Keeps two of each four, with their places as two bits each. Lane 4g + q of a warp gets the places of depths
+/// 16q to 16q + 15, for its line g in the low half of its word and line g + 8 in the high.
+void write_sparse_line(std::span<const std::uint16_t, kSparseDepth> dense, std::int64_t line, std::span<std::uint16_t> slab) {
+  constexpr std::int64_t kKept = kSparseDepth / 2;
+  const std::span<std::uint16_t> places = slab.subspan(64 * kKept);
+  for (std::int64_t four = 0; four < kSparseDepth / 4; ++four) {
+    const auto is_zero = [&](int place) { return (dense[(4 * four) + place] & 0x7fff) == 0; };
+    int first = 0;
+    while (first < 2 && is_zero(first)) ++first;
+    int second = first + 1;
+    while (second < 3 && is_zero(second)) ++second;
+    const std::int64_t chunk = (line * 4) + (four / 4);
+    const std::int64_t kept = ((chunk ^ ((chunk >> 3) & 3)) * 8) + (four % 4 * 2);
+    slab[kept] = dense[(4 * four) + first];
+    slab[kept + 1] = dense[(4 * four) + second];
+    const std::int64_t thread = (line / 16 * 32) + (line % 8 * 4) + (four / 4);
+    places[(2 * thread) + (line / 8 % 2)] |= static_cast<std::uint16_t>((first | second << 2) << (four % 4 * 4));
+  }
+}
+
 class Packer {
  public:
-  Packer(const fuse::Problem& problem, const WgmmaShape& shape) : shape_(shape) {
+  Packer(const fuse::Problem& problem, const WgmmaShape& shape, int run) : shape_(shape), run_(run) {
     const Shape& strides = problem.inputs[1].strides;
     const bool is_matmul = shape.window.rank() == 0;
     column_stride_ = strides[is_matmul ? 1 : 0].constant();
@@ -44,8 +67,12 @@ class Packer {
     // The last tile may reach beyond the last column.
     constexpr int kWidestTile = 256;
     const std::int64_t lines = (shape_.taps * shape_.steps_per_tap() * shape_.packed_columns()) + kWidestTile;
-    Tensor packed = Tensor::zeros(shape_.type, {lines, shape_.step_depth()});
-    if (shape_.type == DataType::Float32) {
+    Tensor packed = Tensor::zeros(DataType::UInt8, {lines, shape_.weight_row_bytes()});
+    if (shape_.is_sparse) {
+      compress(weights.values<std::uint16_t>(), packed.mutable_values<std::uint16_t>());
+    } else if (shape_.element_bytes() == 1) {
+      arrange(weights.values<std::uint8_t>(), packed.mutable_values<std::uint8_t>());
+    } else if (shape_.type == DataType::Float32) {
       arrange(rounded_to_tf32(weights).values<std::uint32_t>(), packed.mutable_values<std::uint32_t>());
     } else {
       arrange(weights.values<std::uint16_t>(), packed.mutable_values<std::uint16_t>());
@@ -63,9 +90,9 @@ class Packer {
       std::int64_t tap = step / shape_.steps_per_tap();
       if (transposed_) tap = transposed_tap(*transposed_, shape_.window, run % shape_.phases, tap);
       for (std::int64_t position = 0; tap != kNoTap && position < positions; ++position) {
-        if (dealt_column(position) >= shape_.columns) continue;
-        const std::int64_t first =
-            (dealt_column(position) * column_stride_) + (((tap * shape_.channels) + channel) * depth_stride_);
+        const std::int64_t column = dealt_column(position, run_);
+        if (column >= shape_.columns) continue;
+        const std::int64_t first = (column * column_stride_) + (((tap * shape_.channels) + channel) * depth_stride_);
         write_line(&from[first], shape_.channels - channel, to, (run * positions) + position);
       }
     }
@@ -82,7 +109,30 @@ class Packer {
     }
   }
 
+  /// As kernels/wgmma_sparse.cuh reads them. Even columns beyond the last need legal places.
+  void compress(std::span<const std::uint16_t> from, std::span<std::uint16_t> to) const {
+    constexpr std::int64_t kSlab = 64;
+    const std::int64_t slab_size = kSlab * shape_.weight_row_bytes() / 2;
+    const std::int64_t slabs = shape_.packed_columns() / kSlab;
+    for (std::int64_t number = 0; number < std::ssize(to) / slab_size; ++number) {
+      const std::int64_t step = number / slabs;
+      const std::int64_t slab = number % slabs;
+      const std::int64_t tap = step / shape_.steps_per_tap();
+      const std::int64_t channel = step % shape_.steps_per_tap() * shape_.step_depth();
+      for (std::int64_t line = 0; line < kSlab; ++line) {
+        const std::int64_t quad = (slab / (run_ / 2) * 32) + (line / 16 * 8) + (line % 8);
+        const std::int64_t column = (quad * run_) + (slab % (run_ / 2) * 2) + (line / 8 % 2);
+        std::array<std::uint16_t, kSparseDepth> dense = {};
+        const std::int64_t count = column < shape_.columns && tap < shape_.taps ? std::min(kSparseDepth, shape_.channels - channel) : 0;
+        for (std::int64_t k = 0; k < count; ++k)
+          dense[k] = from[(column * column_stride_) + (((tap * shape_.channels) + channel + k) * depth_stride_)];
+        write_sparse_line(dense, line, to.subspan(number * slab_size, slab_size));
+      }
+    }
+  }
+
   WgmmaShape shape_;
+  int run_;
   std::optional<ir::Window> transposed_;
   /// In elements of the source.
   std::int64_t column_stride_;
@@ -91,8 +141,8 @@ class Packer {
 
 }  // namespace
 
-Packing wgmma_packing(const fuse::Problem& problem, const WgmmaShape& shape) {
-  return {problem.inputs[1].operand, Packer(problem, shape)};
+Packing wgmma_packing(const fuse::Problem& problem, const WgmmaShape& shape, int run) {
+  return {problem.inputs[1].operand, Packer(problem, shape, run)};
 }
 
 }  // namespace kiln::cuda

@@ -63,7 +63,7 @@ std::optional<ir::Window> window_of(const fuse::Problem& problem) {
 }
 
 std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const DeviceInfo& device) {
-  const std::optional<DataType> type = tensor_core_type(problem, device);
+  const std::optional<DataType> type = row_type(problem, device);
   const std::optional<ir::Window> window = window_of(problem);
   if (device.capability != 90 || !type || !window || !is_packable(problem, problem.inputs[1]))
     return std::nullopt;
@@ -71,7 +71,7 @@ std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const Devic
   const int vector = kVectorBytes / static_cast<int>(size_of(*type));
   const auto x_rows = std::span(x.shape).first(x.shape.size() - 1);
   const std::optional<Dim> row_stride = fuse::merged_stride(x_rows, x.strides);
-  if (problem.type_of(x) != *type || !x.shape.back().is_constant() || !row_stride ||
+  if (!x.shape.back().is_constant() || !row_stride ||
       aligned_width(x, x.rank() - 1, vector) != vector) {
     return std::nullopt;
   }
@@ -119,7 +119,10 @@ std::optional<WgmmaShape> halo_shape(WgmmaShape shape, const fuse::View& x) {
 
 }  // namespace
 
-std::int64_t WgmmaShape::packed_columns() const { return phases * round_up(columns, kPanel); }
+std::int64_t WgmmaShape::packed_columns() const {
+  constexpr int kWidestSparseGroup = 128;
+  return phases * round_up(columns, is_sparse ? kWidestSparseGroup : kPanel);
+}
 
 std::int64_t WgmmaShape::steps_per_tap() const { return ceil_div(channels, step_depth()); }
 
@@ -145,11 +148,12 @@ WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
           .sharers = count_parameter(tactic, "sharers", 2),
           .blocks = count_parameter(tactic, "blocks", 4),
           .row_bytes = count_parameter(tactic, "step", 128),
-          .taps = count_parameter(tactic, "taps", 64)};
+          .taps = count_parameter(tactic, "taps", 64),
+          .sparse_rows = count_parameter(tactic, "rows", 256)};
 }
 
 tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
-  return {std::string(family),
+  tune::Tactic tactic = {std::string(family),
           {{"groups", groups},
            {"slabs", slabs},
            {"columns", columns},
@@ -160,6 +164,8 @@ tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
            {"blocks", blocks},
            {"step", row_bytes},
            {"taps", taps}}};
+  if (sparse_rows > 0) tactic.parameters.emplace("rows", sparse_rows);
+  return tactic;
 }
 
 bool WgmmaTiling::moves_registers() const {
@@ -188,13 +194,17 @@ int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
   const std::int64_t pieces = std::int64_t{rows()} * columns * static_cast<int>(sizeof(float)) / kPieceBytes;
   const int inbox = split > 1 ? static_cast<int>(round_up(pieces, split)) * kPieceBytes : 0;
   const auto stage =
-      static_cast<int>(round_up((rows() + shape.halo + (shape.taps_per_step() * columns)) * row_bytes, 1024));
+      static_cast<int>(round_up(((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()), 1024));
   return (stages * stage) + inbox + (8 * ((2 * stages) + 1));
 }
 
 bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) const {
   if (std::min({groups, slabs, columns, teams, stages, split, sharers, blocks}) < 1) return false;
   if (row_bytes != shape.row_bytes || taps != shape.taps_per_step() || rows() + shape.halo > kMostCopiedRows)
+    return false;
+  if (shape.is_sparse != (sparse_rows > 0)) return false;
+  // A stage's activations follow its weights, at a multiple of 1024 bytes.
+  if (shape.is_sparse && (columns != 64 * slabs * groups || columns % 128 != 0 || slabs > 2 || sparse_rows % 16 != 0 || split > 1))
     return false;
   if (split > 1 && (teams > 1 || sharers > 1 || split > shape.steps())) return false;
   if (shape.needs_whole_rows && (shape.columns % columns != 0 || split > 1 || shape.phases > 1)) return false;
@@ -206,7 +216,7 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
   if (stages < std::min<std::int64_t>(2, ceil_div(shape.steps(), split)) || stages > kMostStages)
     return false;
   // The assembler wants one instruction's sums to fit the registers that a thread starts with.
-  if ((columns / 2) + kWorkingRegisters > launch_registers()) return false;
+  if ((instruction_width() / 2) + kWorkingRegisters > launch_registers()) return false;
   return columns % kPanel == 0 && rows() <= 256 && consumer_groups() <= 4 && spare_registers() >= 0 &&
          shared_bytes(shape) <= shared_bytes_per_block(device, blocks);
 }

@@ -15,6 +15,7 @@ namespace kiln::cuda {
 /// [rows, taps * channels] x [taps * channels, columns] with constant weights, and a way to step through its
 /// depth.
 struct WgmmaShape {
+  /// Of the rows.
   DataType type = DataType::Float16;
   Dim rows;
   /// In each phase.
@@ -35,7 +36,11 @@ struct WgmmaShape {
   int halo = 0;
   /// A norm follows, so blocks that run together hold whole rows.
   bool needs_whole_rows = false;
+  /// The weights are packed for sparse tensor cores.
+  bool is_sparse = false;
 
+  /// The bytes that one column's weights take in a step. Sparse ones keep half, and two bits for each.
+  int weight_row_bytes() const { return is_sparse ? row_bytes * 9 / 16 : row_bytes; }
   int element_bytes() const { return static_cast<int>(size_of(type)); }
   int step_depth() const { return row_bytes / element_bytes(); }
   std::int64_t packed_columns() const;
@@ -62,13 +67,16 @@ struct WgmmaTiling {
   /// Which of the problem's shapes it is for.
   int row_bytes = 128;
   int taps = 1;
+  /// With sparse weights the slabs are of 64 columns, by this many rows. Otherwise it is 0.
+  int sparse_rows = 0;
 
   static WgmmaTiling from(const tune::Tactic& tactic);
   tune::Tactic tactic(std::string_view family = "wgmma") const;
 
-  int rows() const { return 64 * slabs * groups; }
+  int rows() const { return sparse_rows > 0 ? sparse_rows : 64 * slabs * groups; }
+  int instruction_width() const { return sparse_rows > 0 ? sparse_rows : columns; }
   int consumer_groups() const { return groups * teams; }
-  int sum_registers() const { return slabs * columns / 2; }
+  int sum_registers() const { return slabs * instruction_width() / 2; }
   /// Whether the producer is a whole warpgroup, so that it can hand its registers to the consumers.
   bool moves_registers() const;
   int launch_registers() const;

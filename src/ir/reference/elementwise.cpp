@@ -33,9 +33,10 @@ Tensor run(const Map& op, Operands operands, const Extents& shape) {
     dense[index] = repeated(operand.type() == type ? operand.converted(working) : operand, shape);
     addresses[index] = dense[index].data();
   }
-  Tensor result(is_predicate(op.fn) ? DataType::Bool : working, shape);
-  scalar_loop(op.fn, working)(result.mutable_data(), addresses.data(), result.size());
-  return is_predicate(op.fn) ? result : result.converted(type);
+  const DataType result_type = op.result_type(type);
+  Tensor result(result_type == type ? working : result_type, shape);
+  scalar_loop(op.fn, working, op.to)(result.mutable_data(), addresses.data(), result.size());
+  return result.converted(result_type);
 }
 
 }  // namespace kiln::ir::reference

@@ -43,6 +43,7 @@ Tensor run(const ConvTranspose& op, Operands operands, const Extents& shape);
 
 // products.cpp
 Tensor run(const MatMul& op, Operands operands, const Extents& shape);
+Tensor run(const PackedMatMul& op, Operands operands, const Extents& shape);
 Tensor run(const Attention& op, Operands operands, const Extents& shape);
 
 // selection.cpp. Compact runs even when its first result is empty.

@@ -60,7 +60,27 @@ Tensor run(const MatMul& /*op*/, Operands operands, const Extents& shape) {
                result.mutable_values<T>().data() + walk.offset(2), rows, shape.back(), a.shape().back());
     }
   });
-  return result.converted(type);
+  return result.converted(product_type(type));
+}
+
+Tensor run(const PackedMatMul& op, Operands operands, const Extents& shape) {
+  const Tensor x = operands[0].converted(DataType::Float64);
+  const std::int64_t depth = x.shape().back();
+  const std::int64_t blocks = operands[2].shape().back();
+  Tensor weights(DataType::Float64, {shape.back(), depth});
+  for (std::int64_t column = 0; column < shape.back(); ++column) {
+    for (std::int64_t k = 0; k < depth; ++k) {
+      const std::int64_t bit = (column * blocks * op.block + k) * op.bits;
+      const int code = (operands[1].values<std::uint8_t>()[bit / 8] >> (bit % 8)) % (1 << op.bits);
+      const std::int64_t block = column * blocks + k / op.block;
+      const double zero = operands.size() == 4 ? double{operands[3].values<float>()[block]} : op.default_zero_point();
+      weights.mutable_values<double>()[column * depth + k] = (code - zero) * operands[2].values<float>()[block];
+    }
+  }
+  Tensor result(DataType::Float64, shape);
+  multiply(x.values<double>().data(), weights.values<double>().data(), result.mutable_values<double>().data(),
+           result.size() / shape.back(), shape.back(), depth);
+  return result.converted(operands[0].type());
 }
 
 Tensor run(const Attention& op, Operands operands, const Extents& shape) {

@@ -150,7 +150,7 @@ Tensor convolution(TapFinder finder, std::int64_t groups, Operands operands, con
   dispatch_wide(type, [&]<class T>() {
     convolve<T>(finder, groups, operands[0].converted(wide), operands[1].converted(wide), result);
   });
-  return result.converted(type);
+  return result.converted(product_type(type));
 }
 
 }  // namespace

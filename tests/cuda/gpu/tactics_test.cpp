@@ -24,12 +24,13 @@ double noise_of(const Attempt& attempt) {
   // A sum that differs in its last bit may round the other way on its way to the norm.
   if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
     return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
-  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention";
-  if (!rounds_operands && family != "wgmma" && family != "mma") return 4e-6;
+  const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
+  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" || (family == "mma" && is_packed);
+  if (!rounds_operands && !family.starts_with("wgmma") && family != "mma") return 4e-6;
   // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
-  // weights.
-  const DataType type = problem.type_of(problem.inputs[1]);
-  if (type != DataType::Float32 && !rounds_operands) return 3e-5;
+  // or packed weights. Sums of Float8s keep only some 14 bits.
+  const DataType type = problem.type_of(problem.inputs[is_packed ? 0 : 1]);
+  if (type != DataType::Float32 && type != DataType::Float8 && !rounds_operands) return 3e-5;
   return type == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
 }
 
@@ -78,6 +79,8 @@ class Tactics : public testing::Test {
     DeviceInfo tiny = gpu_->info();
     tiny.sm_count = 1;
     add(tensor_core_tactics(), tiny);
+    tiny.sm_count = 2;
+    add(sparse_tactics(), tiny);
     add(normalised_product_tactics(), gpu_->info());
     tiny.sm_count = 9;
     add(normalised_product_tactics(), tiny);
@@ -128,6 +131,10 @@ TEST_F(Tactics, TensorCoreMatMuls) { check(tensor_core_matmul_cases()); }
 TEST_F(Tactics, TensorCoreConvs) { check(tensor_core_conv_cases()); }
 TEST_F(Tactics, TensorCoreTransposedConvs) { check(tensor_core_conv_transpose_cases()); }
 TEST_F(Tactics, NormalisedProducts) { check(normalised_product_cases()); }
+TEST_F(Tactics, Quantized) { check(quantized_cases()); }
+TEST_F(Tactics, ByteProducts) { check(byte_product_cases()); }
+TEST_F(Tactics, PackedProducts) { check(packed_product_cases()); }
+TEST_F(Tactics, SparseProducts) { check(sparse_product_cases()); }
 TEST_F(Tactics, Stems) { check(stem_cases()); }
 TEST_F(Tactics, FlashAttention) { check(flash_attention_cases()); }
 

@@ -1,6 +1,7 @@
 # The GPU tests run the same cases.
 add_library(kiln_cuda_cases STATIC
-  anchor_cases.cpp chain_cases.cpp fold_cases.cpp irregular_cases.cpp pointwise_cases.cpp trials.cpp)
+  anchor_cases.cpp chain_cases.cpp fold_cases.cpp irregular_cases.cpp pointwise_cases.cpp quantized_cases.cpp
+  trials.cpp)
 target_include_directories(kiln_cuda_cases PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(kiln_cuda_cases PUBLIC kiln_cuda)
 target_compile_options(kiln_cuda_cases PRIVATE -O0)

@@ -29,6 +29,12 @@ T reciprocal_root(T x) {
 inline void __syncthreads() { machine->sync_block(); }
 inline void __syncwarp() { machine->exchange(0, 0); }
 inline unsigned __shfl_sync(unsigned, unsigned word, int lane) { return machine->exchange(word, lane); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 inline float __fmul_rn(float a, float b) { return a * b; }
@@ -88,6 +94,21 @@ template <class T, bool kRectify = false>
 uint32 narrow_pair(float first, float second) {
   const auto half = [](float x) -> uint32 { return narrow<T>(kRectify ? max_or_nan(x, 0) : x).bits; };
   return half(first) | half(second) << 16;
+}
+
+template <class T>
+uint32 quantize_four(const float* values) {
+  constexpr float kLeast = kSame<T, int8> ? -128 : 0;
+  uint32 word = 0;
+  for (int i = 0; i < 4; ++i) {
+    const float whole = values[i] == values[i] ? rintf(fminf(fmaxf(values[i], kLeast), kLeast + 255)) : 0;
+    word |= uint32{uint8(int(whole))} << 8 * i;
+  }
+  return word;
+}
+
+inline uint16 narrow_to_float8s(float first, float second) {
+  return host::Float8(first).bits | host::Float8(second).bits << 8;
 }
 
 template <class T, bool kMax>

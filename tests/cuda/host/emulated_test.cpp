@@ -48,6 +48,7 @@ TEST(EmulatedKernels, Windows) { expect_all_match(window_cases()); }
 TEST(EmulatedKernels, Products) { expect_all_match(product_cases()); }
 TEST(EmulatedKernels, Attention) { expect_all_match(attention_cases()); }
 TEST(EmulatedKernels, Irregular) { expect_all_match(irregular_cases()); }
+TEST(EmulatedKernels, Quantized) { expect_all_match(quantized_cases()); }
 TEST(EmulatedKernels, Chains) { expect_all_match(chain_cases()); }
 
 /// --gtest_random_seed chooses other graphs.

@@ -6,6 +6,7 @@
 #include "cuda/host/cases.h"
 #include "cuda/plan.h"
 #include "fuse/chain.h"
+#include "ir/sparsity.h"
 #include "ir/text.h"
 #include "support/element.h"
 #include "support/error.h"
@@ -18,6 +19,7 @@ constexpr int kPoison = 0x7b;
 double random_value(DataType type, std::mt19937& engine) {
   if (is_float(type)) return static_cast<double>(engine()) / (1U << 30) - 2;
   if (type == DataType::Bool) return engine() % 2;
+  if (is_byte_integer(type)) return static_cast<double>(engine() % 256) - (type == DataType::Int8 ? 128 : 0);
   return static_cast<double>(engine() % 19) - (is_signed_integer(type) ? 9 : 0);
 }
 
@@ -49,6 +51,15 @@ std::string with_random_constants(std::string text, std::mt19937& engine) {
   return text;
 }
 
+void prune_weights(ir::Graph& graph) {
+  for (ir::Node* node : graph.nodes()) {
+    const std::optional<std::int64_t> stride = ir::depth_stride(*node);
+    if (!stride) continue;
+    const Tensor pruned = ir::pruned_to_two_of_four(node->operand(1)->produced_by<ir::Constant>()->value, *stride);
+    graph.set_operand(node, 1, graph.add(ir::Constant{pruned}, {}, node)->result());
+  }
+}
+
 std::vector<tune::Tactic> tactics_for(const fuse::Problem& problem, const Case& test_case) {
   DeviceInfo device = small_device(problem);
   std::vector<tune::Tactic> offered = test_case.tactics;
@@ -70,6 +81,7 @@ std::vector<tune::Tactic> tactics_for(const fuse::Problem& problem, const Case& 
 double spacing(DataType type) {
   if (type == DataType::Float16) return 0x1p-10;
   if (type == DataType::BFloat16) return 0x1p-7;
+  if (type == DataType::Float8) return 0x1p-3;
   return type == DataType::Float32 ? 0x1p-23 : 0x1p-52;
 }
 
@@ -98,7 +110,7 @@ std::string first_mismatch(const Tensor& actual, const Tensor& expected, double 
   const auto wanted = wide_expected.values<double>();
   const double typical = median_magnitude(wanted, widened(poisoned(type, 1)).values<double>()[0]);
   if (type == DataType::Float64) noise *= 0x1p-29;
-  const double least = type == DataType::Float16 ? 0x1p-24 : 0;
+  const double least = type == DataType::Float16 ? 0x1p-24 : type == DataType::Float8 ? 0x1p-9 : 0;
   const std::size_t bytes = size_of(type);
   for (std::size_t index = 0; index < wanted.size(); ++index) {
     if (std::memcmp(&actual.bytes()[index * bytes], &expected.bytes()[index * bytes], bytes) == 0) continue;
@@ -122,7 +134,7 @@ DeviceInfo small_device(const fuse::Problem& problem) {
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   for (const auto group :
-       {pointwise_cases, fold_cases, window_cases, product_cases, attention_cases, irregular_cases}) {
+       {pointwise_cases, fold_cases, window_cases, product_cases, attention_cases, irregular_cases, quantized_cases}) {
     for (Case& test_case : group()) cases.push_back(std::move(test_case));
   }
   return cases;
@@ -130,7 +142,8 @@ std::vector<Case> all_cases() {
 
 std::vector<Trial> trials_of(const Case& test_case) {
   std::mt19937 engine(1);
-  const ir::Graph graph = ir::parse_graph(with_random_constants(test_case.graph, engine));
+  ir::Graph graph = ir::parse_graph(with_random_constants(test_case.graph, engine));
+  if (test_case.policy.uses_sparsity) prune_weights(graph);
   std::vector<Tensor> inputs;
   for (const ir::Value* input : graph.inputs()) {
     inputs.push_back(

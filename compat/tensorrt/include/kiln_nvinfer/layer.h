@@ -52,7 +52,8 @@ class KILN_NVINFER_API ITensor final : public INoCopy {
   bool isShapeTensor() const noexcept;
   bool isExecutionTensor() const noexcept { return !isShapeTensor() || isNetworkOutput(); }
 
-  /// It scales a float input or output that is given the type kINT8.
+  /// With the flag kINT8, it takes the place of a calibrated range. It also scales a float input or output
+  /// that is given the type kINT8.
   bool setDynamicRange(float min, float max) noexcept;
   bool dynamicRangeIsSet() const noexcept { return mMax > mMin; }
   void resetDynamicRange() noexcept { mMin = mMax = 0; }

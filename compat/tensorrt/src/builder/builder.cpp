@@ -1,3 +1,4 @@
+#include "builder/calibration.h"
 #include "builder/options.h"
 #include "kiln/type_inference.h"
 #include "run/engine_state.h"
@@ -52,6 +53,7 @@ kiln::Engine build(const Definition& definition, const BuilderSettings& settings
     phases.emplace(*monitor);
     options.progress = [&](const kiln::BuildProgress& progress) { phases->report(progress); };
   }
+  add_calibrated_ranges(definition, settings, network, log, options);
   return kiln::build(std::move(network), options);
 }
 
@@ -131,7 +133,7 @@ void IBuilder::setMaxBatchSize(int32_t batchSize) noexcept {
 int32_t IBuilder::getMaxBatchSize() const noexcept { return mState->max_batch_size.value_or(1); }
 
 bool IBuilder::platformHasFastFp16() const noexcept { return kiln::has_gpu(); }
-bool IBuilder::platformHasFastInt8() const noexcept { return false; }
+bool IBuilder::platformHasFastInt8() const noexcept { return true; }
 
 void IBuilder::setGpuAllocator(IGpuAllocator* allocator) noexcept { warn_of_allocator(allocator, log()); }
 

@@ -9,6 +9,7 @@ using enum BuilderFlag;
 
 constexpr std::string_view kPortable = "every engine loads on any device, and in any later release";
 constexpr std::string_view kOwnTuning = "the optimization level decides how tactics are timed";
+constexpr std::string_view kOwnTypes = "the types of Quantize and Dequantize layers are always used";
 
 struct FlagNote {
   BuilderFlag flag;
@@ -18,6 +19,8 @@ struct FlagNote {
 
 constexpr FlagNote kUnnecessaryFlags[] = {
     {kDEBUG, "kDEBUG", "use setDebugSync on a context"},
+    {kFP8, "kFP8", kOwnTypes},
+    {kINT4, "kINT4", kOwnTypes},
     {kDIRECT_IO, "kDIRECT_IO", "formats are converted within the neighbouring kernels where possible"},
     {kREJECT_EMPTY_ALGORITHMS, "kREJECT_EMPTY_ALGORITHMS", "every layer has a kernel"},
     {kVERSION_COMPATIBLE, "kVERSION_COMPATIBLE", kPortable},
@@ -26,11 +29,7 @@ constexpr FlagNote kUnnecessaryFlags[] = {
 };
 
 constexpr FlagNote kUnhonouredFlags[] = {
-    {kINT8, "kINT8", "layers run in floating point"},
-    {kFP8, "kFP8", "layers run in wider floats"},
-    {kINT4, "kINT4", "layers run in floating point"},
     {kFP4, "kFP4", "layers run in wider floats"},
-    {kSPARSE_WEIGHTS, "kSPARSE_WEIGHTS", "weights are multiplied densely"},
     {kWEIGHT_STREAMING, "kWEIGHT_STREAMING", "all weights stay on the device"},
     {kEDITABLE_TIMING_CACHE, "kEDITABLE_TIMING_CACHE", "a timing cache's entries cannot be edited"},
     {kSTRICT_NANS, "kSTRICT_NANS", "an attention mask may still hide a NaN, or fail to"},
@@ -51,10 +50,10 @@ void check_devices(const BuilderSettings& settings, const Definition& network, c
   log.warn("The DLA is not supported, so every layer falls back to the GPU");
 }
 
-/// Integer and 8-bit arithmetic is all that a layer can ask for and not get, or get something better than.
+/// A quantised type is all that a layer can ask for and not get, or get something better than.
 void check_precisions(const BuilderSettings& settings, const Definition& network, const Log& log) {
-  const auto is_quantised = [](TrtType type) {
-    return type == TrtType::kINT8 || type == TrtType::kFP8 || is_packed(type);
+  const auto is_quantised = [&](TrtType type) {
+    return (type == TrtType::kINT8 && !settings.getFlag(kINT8)) || type == TrtType::kFP8 || is_packed(type);
   };
   const auto is_unmet = [&](const auto& layer) {
     using enum LayerType;
@@ -75,7 +74,7 @@ void check_precisions(const BuilderSettings& settings, const Definition& network
   log.warn("Some precision constraints are not met: " + message);
 }
 
-void note_idle_tensors(const Definition& network, const Log& log) {
+void note_idle_tensors(const BuilderSettings& settings, const Definition& network, const Log& log) {
   bool has_inner_range = false;
   for (const auto& tensor : network.tensors) {
     const ITensor::State& state = tensor->state();
@@ -84,7 +83,7 @@ void note_idle_tensors(const Definition& network, const Log& log) {
     if (state.io_type && state.io_type != tensor->getType())
       log.warn(text("setType is only for inputs and outputs, so '{}' needs a Cast layer", state.name));
   }
-  if (has_inner_range) log.note_idle("The dynamic range of an inner tensor", "layers run in floating point");
+  if (has_inner_range && !settings.getFlag(kINT8)) log.note_idle("The dynamic range of an inner tensor", "kINT8 is not set");
   if (network.has_implicit_batch() && !network.builder_state->max_batch_size)
     log.warn(
         "The network is taken to have an implicit batch, for its plugin's sake; kEXPLICIT_BATCH rules that "
@@ -114,8 +113,7 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
   note(&Settings::getMaxAuxStreams, "setMaxAuxStreams", "branches get streams of the context's own");
   note(&Settings::getHardwareCompatibilityLevel, "setHardwareCompatibilityLevel", kPortable);
   note(&Settings::getDLACore, "setDLACore", "no layer runs on the DLA");
-  note(&Settings::getQuantizationFlags, "setQuantizationFlags", "nothing is calibrated");
-  note(&Settings::getCalibrationProfile, "setCalibrationProfile", "nothing is calibrated");
+  note(&Settings::getQuantizationFlags, "setQuantizationFlags", "ranges do not depend on fusion");
   for (int pool = 1; pool < EnumMax<MemoryPoolType>(); ++pool) {
     if (settings.getMemoryPoolLimit(static_cast<MemoryPoolType>(pool)) != Settings::kNoLimit)
       log.warn(text("Memory pool {} is not limited: only kWORKSPACE can be", pool));
@@ -124,8 +122,8 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
     if (settings.getPreviewFeature(static_cast<PreviewFeature>(feature)))
       log.note_idle(text("Preview feature {}", feature), "there are no preview features");
   }
-  if (settings.getInt8Calibrator() != nullptr)
-    log.warn("The calibrator is not called: layers run in floating point");
+  if (settings.getInt8Calibrator() != nullptr && !settings.getFlag(kINT8))
+    log.warn("The calibrator is not called, as kINT8 is not set");
   if (settings.getNbPluginsToSerialize() > 0)
     log.warn("An engine cannot hold plugin libraries, so load them before it is deserialized");
 }
@@ -147,11 +145,12 @@ BuildOptions to_options(const BuilderSettings& settings, const Definition& netwo
     refuse("kSTRIP_PLAN strips all weights, so it cannot go with kREFIT_INDIVIDUAL");
   check_precisions(settings, network, log);
   note_idle_settings(settings, log);
-  note_idle_tensors(network, log);
+  note_idle_tensors(settings, network, log);
   const auto uses = [&](TacticSource source) { return (settings.getTacticSources() & kilnBit(source)) != 0; };
   BuildOptions options{
       .precision = precision_of(settings, network),
       .allow_tf32 = settings.getFlag(kTF32),
+      .sparsity = settings.getFlag(kSPARSE_WEIGHTS) ? Sparsity::Enable : Sparsity::Disable,
       .tactic_sources = {.cublas_lt = uses(TacticSource::kCUBLAS_LT), .cudnn = uses(TacticSource::kCUDNN)},
       .logger = log.native(),
       .optimization_level = std::min(settings.getBuilderOptimizationLevel(), kHighestLevel),

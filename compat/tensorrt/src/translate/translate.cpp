@@ -59,10 +59,14 @@ Layout choose_layout(const ITensor& tensor) {
   refuse("'{}' allows no format other than the DLA's", tensor.getName());
 }
 
+double largest_magnitude(const ITensor& tensor) {
+  return std::max(std::abs(tensor.getDynamicRangeMin()), std::abs(tensor.getDynamicRangeMax()));
+}
+
 /// The value of one step of a float tensor that the caller has as int8.
 double int8_scale(const ITensor& tensor) {
   if (!tensor.dynamicRangeIsSet()) reject("'{}' is to be int8, but has no dynamic range", tensor.getName());
-  return std::max(std::abs(tensor.getDynamicRangeMin()), std::abs(tensor.getDynamicRangeMax())) / 127.0;
+  return largest_magnitude(tensor) / 127;
 }
 
 class Boundary {
@@ -87,6 +91,11 @@ class Boundary {
     }
     options.profiles = std::move(profiles_);
     options.float32_layers = translator_.float32_layers();
+    options.unquantized_layers = translator_.unquantized_layers();
+    for (const auto& tensor : definition_.tensors) {
+      if (tensor->dynamicRangeIsSet() && translator_.has_translated(*tensor))
+        options.ranges[translator_.name_of(*tensor)] = largest_magnitude(*tensor);
+    }
     return std::move(network_);
   }
 

@@ -74,6 +74,8 @@ void Translator::visit_layer(const ILayer& layer) {
     depth = input != nullptr ? std::max(depth, depths_.at(input)) : depth;
   Fragment fragment = writer_for(layer).write();
   if (!fragment.layers.empty() && state.asks_for_float32()) float32_layers_.insert(state.name);
+  if (!fragment.layers.empty() && (state.precision == TrtType::kHALF || state.precision == TrtType::kBF16))
+    unquantized_layers_.insert(state.name);
   for (const auto& [role, name] : fragment.weights)
     weights_[text("{} {}", role_name(role), state.name)] = name;
   for (std::size_t i = 0; i < state.outputs.size(); ++i) bind(*state.outputs[i], fragment.outputs[i], depth);

@@ -20,6 +20,7 @@ class Translator final : public Walk {
   Name write_as(const std::string& layer_name, const std::function<Name(Writer&)>& write);
 
   const std::set<std::string>& float32_layers() const { return float32_layers_; }
+  const std::set<std::string>& unquantized_layers() const { return unquantized_layers_; }
   /// By "<ROLE> <layer>", the names of weights.
   const std::map<std::string, Name>& weights() const { return weights_; }
 
@@ -64,6 +65,7 @@ class Translator final : public Walk {
   std::unordered_map<const ITensor*, std::size_t> depths_;
   std::set<const IRegion*> open_regions_;
   std::set<std::string> float32_layers_;
+  std::set<std::string> unquantized_layers_;
   std::map<std::string, Name> weights_;
 };
 

@@ -1,0 +1,1 @@
+"""Speed and accuracy with fewer bits. `python -m bench.quantized --help` lists the parts."""

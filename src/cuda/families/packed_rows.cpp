@@ -1,0 +1,55 @@
+// A PackedMatMul of few rows: kernels/packed_rows.cuh.
+
+#include <algorithm>
+#include <utility>
+
+#include "cuda/families/families.h"
+#include "cuda/families/geometry.h"
+#include "cuda/families/simt_operands.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kMostRows = 4;
+constexpr int kMostColumns = 4;
+
+std::vector<tune::Tactic> shortlist_rows(const fuse::Problem& problem, const Bindings& sizes, const DeviceInfo& /*device*/) {
+  if (problem.anchor_as<ir::PackedMatMul>() == nullptr) return {};
+  const std::int64_t rows = product_shape(problem)->rows.evaluate(sizes);
+  if (rows > 4 * kMostRows) return {};
+  std::vector<tune::Tactic> tactics;
+  for (const int columns : {2, 4, 1})
+    tactics.push_back({"packed_rows", {{"rows", power_of_two_for(rows, 1, kMostRows)}, {"columns", columns}}});
+  return tactics;
+}
+
+std::optional<Plan> plan_rows(const fuse::Problem& problem, const tune::Tactic& tactic, const DeviceInfo& /*device*/) {
+  const int rows = power_parameter(tactic, "rows", kMostRows);
+  const int columns = power_parameter(tactic, "columns", kMostColumns);
+  if (problem.anchor_as<ir::PackedMatMul>() == nullptr || rows == 0 || columns == 0) return std::nullopt;
+  const ProductShape shape = *product_shape(problem);
+  const ir::PackedMatMul& op = *problem.anchor_as<ir::PackedMatMul>();
+  const int run = dividing_width(op.block, dividing_width(shape.depth, 8 * kVectorBytes / op.bits));
+
+  JobWriter job(problem, IndexWidth::Narrow, "packed_rows.cuh", kWarps * kWarpThreads);
+  job.stage().define_program("Epilogue", problem.epilogue, 1);
+  write_packed_operands(job, run);
+  job.pointer("a", problem.inputs[0]);
+  job.size("rows", shape.rows);
+  job.size("columns", shape.columns);
+  job.constant("kDepth", shape.depth.constant());
+  job.constant("kRun", run);
+  job.constant("kRows", rows);
+  job.constant("kColumns", columns);
+  job.flag("kConstantWeights", has_constant_weights(problem));
+  const Dim blocks = ceil_div(ceil_div(shape.rows, rows) * ceil_div(shape.columns, columns), kWarps);
+  return Plan{.stages = {std::move(job).finish("kiln_packed_rows", "PackedRows<Job, Epilogue>(p).run()", blocks)},
+              .guards = narrow_product_guards(problem, shape)};
+}
+
+}  // namespace
+
+const Family kPackedRowsFamily = {"packed_rows", shortlist_rows, plan_rows};
+
+}  // namespace kiln::cuda
