@@ -141,5 +141,21 @@ class Engine:
     def __repr__(self) -> str:
         return f"<tensorkiln.Engine {list(self._inputs)} -> {list(self._outputs)} on {self.device}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Where it is unpickled, it is loaded for that machine's best device."""
+        return _unpickle, (self.serialize(), self._profile)
+
+    def __copy__(self) -> "Engine":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Engine":
+        return self
+
     def _arguments(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Arguments:
         return Arguments(self._device, self._inputs, self._outputs, inputs, outputs)
+
+
+def _unpickle(contents: bytes, profile: int) -> Engine:
+    from tensorkiln._build import load  # It imports this module.
+
+    return load(contents).with_profile(profile)
