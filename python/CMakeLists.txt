@@ -27,8 +27,10 @@ set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _native)
 set_target_properties(kiln_python kiln_python_trt PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 file(GLOB sources CONFIGURE_DEPENDS tensorkiln/*.py tensorkiln/*.pyi tensorkiln/py.typed)
+set(subpackages torch trt)
+list(TRANSFORM subpackages PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln/)
 file(MAKE_DIRECTORY ${package})
-foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/tensorkiln/trt ${PROJECT_BINARY_DIR}/bin)
+foreach(source IN LISTS sources subpackages ITEMS ${PROJECT_BINARY_DIR}/bin)
   cmake_path(GET source FILENAME name)
   file(RELATIVE_PATH relative ${package} ${source})
   file(CREATE_LINK ${relative} ${package}/${name} SYMBOLIC)
@@ -39,7 +41,7 @@ nanobind_add_stub(kiln_python_stub MODULE tensorkiln._trt OUTPUT ${package}/_trt
 # `cmake --install <build> --component python --prefix <folder>` makes a package that needs nothing outside it.
 set(component COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES ${sources} ${package}/_trt.pyi DESTINATION tensorkiln ${component})
-install(DIRECTORY tensorkiln/trt DESTINATION tensorkiln ${component} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${subpackages} DESTINATION tensorkiln ${component} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 install(TARGETS kiln_python kiln_python_trt LIBRARY DESTINATION tensorkiln ${component})
 install(TARGETS kilnexec RUNTIME DESTINATION tensorkiln/bin ${component})
 

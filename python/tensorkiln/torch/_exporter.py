@@ -1,0 +1,105 @@
+"""PyTorch's exporter, a step at a time. Only this file uses its private modules.
+
+`torch.onnx.export` takes a whole model or fails. Its steps also serve for a part of one.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
+
+from tensorkiln.torch._nodes import is_element
+
+
+def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that traces as this one does, but shares memory with nothing."""
+    if tensor.layout != torch.strided:
+        return tensor
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+
+
+def export(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> ExportedProgram:
+    with torch.no_grad():
+        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+
+
+def decompose(program: ExportedProgram) -> ExportedProgram:
+    """The same without mutation or implicit casts, and as far as possible in operators that translate."""
+    # The decomposition of copysign records a wrong type.
+    kept = {*_decomp.get_onnx_implemented_overloads(_registry()), torch.ops.aten.copysign.Tensor}
+    with torch.no_grad():
+        program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
+        # The casts of any autocast are in the graph by now.
+        with torch._C._DisableAutocast():
+            _fx_passes.insert_type_promotion_nodes(program.graph_module)
+    return program
+
+
+def has_translation(target: Any) -> bool:
+    return any(not each.is_complex for each in _registry().get_decomps(target))
+
+
+class TranslationError(Exception):
+    def __init__(self, node: str) -> None:
+        super().__init__(f"cannot translate {node}")
+        self.node = node
+
+
+def translate(
+    nodes: Sequence[fx.Node], weights: Mapping[fx.Node, torch.Tensor], inputs: Sequence[fx.Node]
+) -> tuple[ir.Model, dict[str, ir.Value]]:
+    """A model without outputs, and its values by the names of the nodes that made them."""
+    registry = _registry()
+    graph = ir.Graph([], [], nodes=[], name="main")
+    model = ir.Model(graph, ir_version=_constants.ONNX_IR_VERSION)
+    opset = _core._get_onnxscript_opset(registry.opset_version)
+    values: dict[str, ir.Value] = {}
+    for node in (*inputs, *weights):
+        _core._handle_placeholder_node(node, values, graph_like=graph, lower="at_conversion", opset=opset)
+        if is_element(node):
+            # The exporter looks for a list to pick it from, which is outside this model.
+            values[node.args[0].name] = values[node.name]
+    for node, tensor in weights.items():
+        graph.inputs.remove(values[node.name])
+        values[node.name].const_value = _core.TorchTensor(tensor.resolve_neg(), name=node.name)
+        graph.register_initializer(values[node.name])
+    constants: dict[Any, ir.Value] = {}
+    for node in nodes:
+        try:
+            _core._handle_call_function_node_with_lowering(
+                model,
+                node,
+                values,
+                graph_like=graph,
+                constant_farm=constants,
+                registry=registry,
+                opset=opset,
+                node_name_to_local_functions={},
+            )
+        except Exception as error:
+            raise TranslationError(node.name) from error
+    _ir_passes.add_opset_imports(model)
+    graph.opset_imports.setdefault("", registry.opset_version)
+    return model, values
+
+
+def onnx_type(dtype: torch.dtype) -> ir.DataType:
+    return _core.torch_dtype_to_onnx_dtype(dtype)
+
+
+def origin_of(node: ir.Node) -> str | None:
+    """The name of the PyTorch node that this was translated from."""
+    return str(node.meta["node"].name) if "node" in node.meta else None
+
+
+@functools.cache
+def _registry() -> Any:
+    # The translations are written for this opset, so no conversion has to follow.
+    return _registration.ONNXRegistry.from_torchlib(_constants.TORCHLIB_OPSET)

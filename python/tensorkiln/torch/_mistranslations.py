@@ -1,0 +1,63 @@
+"""Calls that PyTorch's exporter translates without complaint, but into something else."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from tensorkiln.torch._nodes import arguments_of
+
+aten = torch.ops.aten
+
+_Arguments = Mapping[str, Any]
+
+
+def _scales_by_a_fraction(arguments: _Arguments) -> bool:
+    scales = [value for name, value in arguments.items() if name.startswith("scales") and value is not None]
+    return any(isinstance(scale, fx.Node) or scale != int(scale) for scale in scales)
+
+
+def _multiplies_by_zero(arguments: _Arguments) -> bool:
+    """That is harmless for a tensor from `empty`, which engines fill with zeros."""
+    return bool(arguments["beta"] == 0) and arguments["self"].target is not aten.empty.memory_format
+
+
+_ANTIALIASED = (aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa)
+_SMOOTH = (
+    aten.upsample_linear1d,
+    aten.upsample_bilinear2d,
+    aten.upsample_bicubic2d,
+    aten.upsample_trilinear3d,
+)
+_BATCH_NORMS = (
+    *(aten.batch_norm, aten.native_batch_norm),
+    *(aten._native_batch_norm_legit, aten._native_batch_norm_legit_functional),
+)
+
+# The operators, what is lost, and when.
+_RULES: list[tuple[tuple[Any, ...], str, Callable[[_Arguments], object]]] = [
+    ((aten.addbmm, aten.addmv, aten.baddbmm), "that beta=0 hides NaNs", _multiplies_by_zero),
+    ((aten.atan2,), "the sign of zero", lambda a: True),
+    ((aten.avg_pool2d, aten.avg_pool3d), "divisor_override", lambda a: a["divisor_override"] is not None),
+    (_BATCH_NORMS, "training mode", lambda a: a["training"]),
+    ((aten.cross_entropy_loss,), "label_smoothing", lambda a: a["label_smoothing"] != 0),
+    (
+        (aten.embedding_bag, aten._embedding_bag, aten._embedding_bag_forward_only),
+        "padding_idx",
+        lambda a: a.get("padding_idx") not in (None, -1),
+    ),
+    ((aten.linspace,), "how integers round", lambda a: a["dtype"] and not a["dtype"].is_floating_point),
+    ((aten.scatter_reduce,), "the reduction 'mean'", lambda a: a["reduce"] == "mean"),
+    ((aten.logit,), "an eps above one half", lambda a: (a["eps"] or 0) > 0.5),
+    (_ANTIALIASED, "align_corners", lambda a: a["align_corners"]),
+    ((*_ANTIALIASED, *_SMOOTH), "a scale that is not whole", _scales_by_a_fraction),
+]
+
+
+def mistranslation(node: fx.Node) -> str | None:
+    packet = getattr(node.target, "overloadpacket", None)
+    for operators, lost, applies in _RULES:
+        if packet in operators and applies(arguments_of(node)):
+            return f"PyTorch's exporter disregards {lost}"
+    return None

@@ -1,0 +1,61 @@
+"""What tracing has recorded about a node."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+_SCALARS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def value_of(node: fx.Node) -> Any:
+    """A tensor without data, a number that may be symbolic, a list of those, or None."""
+    return node.meta.get("val")
+
+
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(value_of(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def arguments_of(node: fx.Node) -> dict[str, Any]:
+    """Those of a call to an operator, by name and with the defaults."""
+    declared = node.target._schema.arguments
+    by_position = dict(zip((each.name for each in declared), node.args, strict=False))
+    return {each.name: each.default_value for each in declared} | by_position | dict(node.kwargs)
+
+
+def is_scalar(node: fx.Node) -> bool:
+    return isinstance(value_of(node), _SCALARS)
+
+
+def is_element(node: fx.Node) -> bool:
+    """Whether it picks one of another node's results."""
+    return node.target is operator.getitem
+
+
+def _viewed_by(node: fx.Node) -> fx.Node | None:
+    """The operand whose memory the result shares, if there is one."""
+    if is_element(node):
+        return node.args[0] if _viewed_by(node.args[0]) is not None else None
+    return node.args[0] if getattr(node.target, "is_view", False) else None
+
+
+def chain_of(node: fx.Node) -> list[fx.Node]:
+    """From a view to the node that owns its memory."""
+    chain = [node]
+    while (base := _viewed_by(chain[-1])) is not None:
+        chain.append(base)
+    return chain
+
+
+def module_of(node: fx.Node) -> str:
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    return str(stack[-1][0]) if stack else ""
+
+
+def example_size(size: Any) -> int | None:
+    """Its value in the trace, without fixing it to that; None if it depends on data."""
+    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    return None if hint is None else int(hint)
