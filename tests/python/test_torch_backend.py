@@ -133,6 +133,20 @@ def test_changed_weights_are_noticed_and_end_up_as_inputs(change, caplog):
     assert "keeps changing" in caplog.text
 
 
+def test_evaluation_follows_training():
+    model = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2))
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.1, fused=True)
+    compiled, reports = just_in_time(model)
+    x = torch.randn(8, 4)
+    for _ in range(6):
+        model.eval()
+        assert_close(compiled(x), model(x))
+        with torch.enable_grad():
+            model.train()(x).exp().sum().backward()
+        optimiser.step()
+    assert len(reports) == 4
+
+
 def test_modules_that_share_a_graph_keep_their_own_weights():
     apply, reports = just_in_time(lambda layer, x: layer(x))
     layers, x = [nn.Linear(4, 2), nn.Linear(4, 2)], torch.randn(3, 4)

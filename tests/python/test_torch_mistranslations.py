@@ -24,6 +24,8 @@ CALLS = {
     "mean of a scatter": lambda x: x.scatter_reduce(0, (x > 0).long(), x * 2, "mean"),
     "sign of zero": lambda x: torch.atan2(x.abs() * 0, x),
     "integer steps": lambda x: torch.linspace(4.3, x.argmax(), 50, dtype=torch.int64),
+    "long axis": lambda x: x.exp().squeeze(1) + 1,
+    "angle of an integer": lambda x: torch.angle(x.long()),
     "copysign": lambda x: torch.copysign(x[0], x[1]),
     "rounding down": lambda x: (x * 9).long() // -2,
 }

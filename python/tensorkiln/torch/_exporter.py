@@ -15,6 +15,14 @@ from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes
 
 from tensorkiln.torch._nodes import is_element
 
+aten = torch.ops.aten
+
+# Decomposed, the first records a wrong type, and the others round to other integers.
+_BADLY_DECOMPOSED = (
+    aten.copysign.Tensor,
+    *(aten.linspace.Scalar_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Tensor_Tensor),
+)
+
 
 def stand_in(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor that traces as this one does, but shares memory with nothing."""
@@ -32,8 +40,7 @@ def export(
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """The same without mutation or implicit casts, and as far as possible in operators that translate."""
-    # The decomposition of copysign records a wrong type.
-    kept = {*_decomp.get_onnx_implemented_overloads(_registry()), torch.ops.aten.copysign.Tensor}
+    kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED}
     with torch.no_grad():
         program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
         # The casts of any autocast are in the graph by now.

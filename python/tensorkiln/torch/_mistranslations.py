@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tensorkiln.torch._nodes import arguments_of
+from tensorkiln.torch._nodes import arguments_of, value_of
 
 aten = torch.ops.aten
 
@@ -21,6 +22,11 @@ def _scales_by_a_fraction(arguments: _Arguments) -> bool:
 def _multiplies_by_zero(arguments: _Arguments) -> bool:
     """That is harmless for a tensor from `empty`, which engines fill with zeros."""
     return bool(arguments["beta"] == 0) and arguments["self"].target is not aten.empty.memory_format
+
+
+def _squeezes_a_long_axis(arguments: _Arguments) -> bool:
+    shape, axis = value_of(arguments["self"]).shape, arguments.get("dim")
+    return isinstance(axis, int) and len(shape) > 0 and not statically_known_true(shape[axis] == 1)
 
 
 _ANTIALIASED = (aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa)
@@ -47,8 +53,9 @@ _RULES: list[tuple[tuple[Any, ...], str, Callable[[_Arguments], object]]] = [
         "padding_idx",
         lambda a: a.get("padding_idx") not in (None, -1),
     ),
-    ((aten.linspace,), "how integers round", lambda a: a["dtype"] and not a["dtype"].is_floating_point),
     ((aten.scatter_reduce,), "the reduction 'mean'", lambda a: a["reduce"] == "mean"),
+    ((aten.squeeze,), "that an axis may be longer than 1", _squeezes_a_long_axis),
+    ((aten.angle,), "that pi is no integer", lambda a: not value_of(a["self"]).is_floating_point()),
     ((aten.logit,), "an eps above one half", lambda a: (a["eps"] or 0) > 0.5),
     (_ANTIALIASED, "align_corners", lambda a: a["align_corners"]),
     ((*_ANTIALIASED, *_SMOOTH), "a scale that is not whole", _scales_by_a_fraction),

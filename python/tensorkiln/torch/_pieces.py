@@ -12,7 +12,7 @@ from torch import fx
 
 from tensorkiln._build import Shape, build
 from tensorkiln._engine import Engine
-from tensorkiln._errors import InvalidModelError, UnsupportedError
+from tensorkiln._errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from tensorkiln.torch import _exporter
 from tensorkiln.torch._engine_call import EngineCall, on_device
 from tensorkiln.torch._nodes import example_size, is_scalar, value_of
@@ -68,7 +68,9 @@ def build_piece(
         ir.save(model, path, external_data="weights")
         try:
             engine = build(path, shapes=shapes, **options)
-        except (UnsupportedError, InvalidModelError) as error:
+        except (UnsupportedError, InvalidModelError, InvalidArgumentError) as error:
+            if isinstance(error, InvalidArgumentError) and not error.node:
+                raise  # It is about the caller's options.
             raise PieceError(piece, origins.get(error.node), " ".join(str(error).split())) from error
     _check_shapes(piece, orders, engine)
     return EngineCall(engine, device, [_inverse(order) for order in orders])

@@ -3,6 +3,7 @@
 `torch.compile` passes weights as arguments, and uses one graph for every module of the same form.
 """
 
+import functools
 import operator
 import weakref
 from collections import Counter
@@ -10,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tensorkiln.torch._options import logger
 from tensorkiln.torch._program import Program
@@ -34,6 +36,7 @@ class ProgramsByWeights:
     """`frozen` are the positions of the arguments that engines may copy. It keeps no weight alive."""
 
     def __init__(self, frozen: Sequence[int], name_of: Callable[[int], str]) -> None:
+        _count_fused_steps()
         self._name_of = name_of
         self._changes: Counter[int] = Counter()
         self._released: list[weakref.ref[Any]] = []
@@ -59,6 +62,9 @@ class ProgramsByWeights:
             "was made in inference mode, where changes leave no trace; create the model outside it",
         )
         restless = [index for index in self.frozen if self._changes[index] > _MOST_CHANGES]
+        if restless:
+            # Training changes these without counting, and once the others are thawed nothing would tell.
+            restless += [i for i in self.frozen if "['running_" in self._name_of(i) and i not in restless]
         self._thaw_with_warning(
             self.frozen if len(self._entries) >= _MOST_SETS else restless, "keeps changing"
         )
@@ -101,10 +107,23 @@ class ProgramsByWeights:
     def _start_over(self, frozen: Sequence[int]) -> None:
         self._entries: dict[tuple[int, ...], _Entry] = {}
         self.frozen = list(frozen)
-        self._pick: Callable[[Sequence[Any]], Sequence[Any]] = picker(self.frozen)
+        self._pick: Callable[[Sequence[Any]], Sequence[Any]] = _picker(self.frozen)
 
 
-def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+@functools.cache
+def _count_fused_steps() -> None:
+    """A fused optimiser, unlike the others, leaves its parameters' versions as they were."""
+
+    def count(optimiser: torch.optim.Optimizer, *_: object) -> None:
+        for group in optimiser.param_groups:
+            if group.get("fused") and not torch.compiler.is_compiling():
+                stepped = [each for each in group["params"] if each.grad is not None]
+                torch.autograd.graph.increment_version(stepped)
+
+    register_optimizer_step_post_hook(count)
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """`operator.itemgetter`, but it always gives a sequence."""
     if len(positions) > 1:
         return operator.itemgetter(*positions)
