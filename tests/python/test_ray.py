@@ -9,6 +9,7 @@ import signal
 import socket
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,6 +35,15 @@ PATIENCE_S = 120
 
 @pytest.fixture(scope="module")
 def cluster():
+    def listen_on_loopback():
+        """Each replica opens a gRPC port on all interfaces, and no setting changes that."""
+        from ray._common import tls_utils
+
+        add_port = tls_utils.add_port_to_grpc_server
+        tls_utils.add_port_to_grpc_server = lambda server, address: add_port(
+            server, address.replace("[::]", "127.0.0.1")
+        )
+
     # Not pytest's folder, whose path is too long for a socket.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
@@ -51,6 +61,7 @@ def cluster():
             num_gpus=0,
             object_store_memory=2**28,
             include_dashboard=False,
+            runtime_env={"worker_process_setup_hook": listen_on_loopback},
             _temp_dir=home,
         )
         try:
@@ -154,29 +165,44 @@ def replica_processes():
 
 
 def test_no_request_is_lost_when_a_replica_is_killed_under_load(handle):
-    original = replica_processes()
-    assert len(original) == 2
-    victim = min(original)
+    answers, deaths = [], []
+
+    async def send(inputs):
+        try:
+            return await handle.run.remote(inputs)
+        except ray.exceptions.RayActorError as error:
+            deaths.append(error)
+            raise
+
+    watched = SimpleNamespace(run=SimpleNamespace(remote=send))
 
     async def client(seed, stop):
-        answered = 0
         while not stop.is_set():
-            x = random(1, 4, seed=1000 * seed + answered)
-            assert_answers(await tensorkiln.ray.run(handle, {"x": x}), x)
-            answered += 1
-        return answered
+            x = random(1, 4, seed=1000 * len(answers) + seed)
+            answers.append((await tensorkiln.ray.run(watched, {"x": x}), x))
+
+    async def more_answers():
+        enough = len(answers) + 50
+        while len(answers) < enough:
+            await asyncio.sleep(0.05)
 
     async def disturb(stop):
-        await asyncio.sleep(0.5)
-        os.kill(victim, signal.SIGKILL)
-        while len(replica_processes() - {victim}) < 2:
-            await asyncio.sleep(0.2)
+        await more_answers()
+        # A replica may happen to be between batches, and then another is killed.
+        while not deaths:
+            victim = min(replica_processes())
+            os.kill(victim, signal.SIGKILL)
+            while len(replica_processes() - {victim}) < 2:
+                await asyncio.sleep(0.2)
+            await more_answers()
         stop.set()
 
     async def load():
         stop = asyncio.Event()
         work = asyncio.gather(disturb(stop), *(client(seed, stop) for seed in range(12)))
-        return await asyncio.wait_for(work, PATIENCE_S)
+        await asyncio.wait_for(work, PATIENCE_S)
 
-    _, *answered = asyncio.run(load())
-    assert min(answered) > 1 and replica_processes() & original == original - {victim}
+    asyncio.run(load())
+    assert deaths and len(replica_processes()) == 2
+    for outputs, x in answers:
+        assert_answers(outputs, x)
