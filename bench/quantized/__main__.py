@@ -7,7 +7,9 @@ from bench.quantized import accuracy, speed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.quantized", description="Measures engines with fewer bits.")
+    parser = argparse.ArgumentParser(
+        "python -m bench.quantized", description="Measures engines with fewer bits."
+    )
     parser.add_argument(
         "parts",
         nargs="+",

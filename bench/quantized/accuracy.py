@@ -40,13 +40,17 @@ def compare_classifier(root: Path) -> None:
 
     def report(label: str, logits: Array) -> None:
         agreement = np.mean(logits.argmax(1) == expected.argmax(1))
-        print(f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {_cosines(logits, expected).mean():.4f} |")
+        print(
+            f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {_cosines(logits, expected).mean():.4f} |"
+        )
 
     for method in ("minmax", "percentile", "entropy"):
         report(method, _outputs(build("int8", calibration=calibration, calibration_method=method), batches))
     for reduce_range in (False, True):
         with tempfile.TemporaryDirectory() as folder:
-            file = quantize_with_onnx_runtime(model, calibration, Path(folder, "q.onnx"), reduce_range=reduce_range)
+            file = quantize_with_onnx_runtime(
+                model, calibration, Path(folder, "q.onnx"), reduce_range=reduce_range
+            )
             feed = dict(batches[0])
             run = onnx_runtime(file, feed, torch.get_num_threads())
             logits = []
@@ -60,7 +64,9 @@ def compare_embeddings(root: Path) -> None:
     batches = _sentences()
     calibration, batches = batches[:4], batches[4:]
     shapes = {name: array.shape for name, array in batches[0].items()}
-    build: Callable[..., tensorkiln.Engine] = partial(tensorkiln.build, cache.exported(root, "minilm"), "cpu", shapes=shapes)
+    build: Callable[..., tensorkiln.Engine] = partial(
+        tensorkiln.build, cache.exported(root, "minilm"), "cpu", shapes=shapes
+    )
     mask = np.concatenate([batch["attention_mask"] for batch in batches])[..., None]
     expected = (_outputs(build(), batches) * mask).sum(1)
     for tolerance in (None, _TOLERANCE):
@@ -116,10 +122,14 @@ def _sentences() -> list[Inputs]:
     from transformers import AutoTokenizer
 
     sentences: list[str] = []
-    for file in (file for name in _SENTENCE_MODULES for file in Path(sysconfig.get_path("stdlib")).glob(f"{name}.py")):
+    for file in (
+        file for name in _SENTENCE_MODULES for file in Path(sysconfig.get_path("stdlib")).glob(f"{name}.py")
+    ):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                sentences += re.findall(r"[A-Z][\w ,'()-]{40,}\.", " ".join((ast.get_docstring(node) or "").split()))
+                sentences += re.findall(
+                    r"[A-Z][\w ,'()-]{40,}\.", " ".join((ast.get_docstring(node) or "").split())
+                )
     chosen = np.random.default_rng(0).permutation(sorted(set(sentences)))[: 36 * _BATCH].tolist()
     tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     tokens = tokenizer(chosen, padding="max_length", truncation=True, max_length=TOKENS, return_tensors="np")

@@ -6,7 +6,9 @@ from pathlib import Path
 from bench.cpu_peers import Inputs
 
 
-def quantize_with_onnx_runtime(model: Path, samples: Sequence[Inputs], result: Path, *, reduce_range: bool = False) -> Path:
+def quantize_with_onnx_runtime(
+    model: Path, samples: Sequence[Inputs], result: Path, *, reduce_range: bool = False
+) -> Path:
     """A Q/DQ file with uint8 activations and per-channel int8 weights, which is what it runs fastest.
 
     Without VNNI its sums saturate, unless `reduce_range` keeps the weights to 7 bits.

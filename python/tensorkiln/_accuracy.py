@@ -25,14 +25,20 @@ def to_choice(argument: str, kind: type[_Choice], name: object) -> _Choice:
 
 
 def to_layer_names(argument: str, names: object) -> list[str]:
-    if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Collection)
+        or not all(isinstance(name, str) for name in names)
+    ):
         raise InvalidArgumentError(f"{argument} must be a list of node names, not {names!r}")
     return list(names)
 
 
 def set_precision(options: _native.BuildOptions, precision: object) -> None:
     if precision not in ("fp32", "fp16", "bf16", "int8", "fp8"):
-        raise InvalidArgumentError(f"precision must be 'fp32', 'fp16', 'bf16', 'int8' or 'fp8', not {precision!r}")
+        raise InvalidArgumentError(
+            f"precision must be 'fp32', 'fp16', 'bf16', 'int8' or 'fp8', not {precision!r}"
+        )
     if precision in _native.Quantization.__members__:
         options.quantization = _native.Quantization[str(precision)]
         precision = "fp16"
@@ -59,7 +65,9 @@ def use_calibration_cache(options: _native.BuildOptions, file: object, calibrate
             partial.replace(path)
         options.set_calibration_cache(path.read_bytes())
     except OSError as error:
-        raise InvalidArgumentError(f"the calibration cache '{path}' cannot be used: {error.strerror}") from error
+        raise InvalidArgumentError(
+            f"the calibration cache '{path}' cannot be used: {error.strerror}"
+        ) from error
 
 
 def set_accuracy_options(options: _native.BuildOptions, calibration: object, tolerance: object) -> None:

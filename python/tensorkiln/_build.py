@@ -117,8 +117,12 @@ def build(
     source = to_source(model)
     if calibration_cache is not None:
         if precision not in _native.Quantization.__members__:
-            raise InvalidArgumentError(f"a calibration_cache needs the precision 'int8' or 'fp8', not {precision!r}")
-        _accuracy.use_calibration_cache(options, calibration_cache, lambda: _native.calibrate(source, options, profiles, progress))
+            raise InvalidArgumentError(
+                f"a calibration_cache needs the precision 'int8' or 'fp8', not {precision!r}"
+            )
+        _accuracy.use_calibration_cache(
+            options, calibration_cache, lambda: _native.calibrate(source, options, profiles, progress)
+        )
     return Engine(_native.build(source, options, profiles, progress))
 
 

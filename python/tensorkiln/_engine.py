@@ -110,7 +110,9 @@ class Engine:
     @property
     def layers(self) -> tuple[LayerInfo, ...]:
         rows = self._native.layers(self._profile)
-        return tuple(LayerInfo(*row[:3], tuple(row[3]), tuple(row[4]), tuple(row[5]), *row[6:]) for row in rows)
+        return tuple(
+            LayerInfo(*row[:3], tuple(row[3]), tuple(row[4]), tuple(row[5]), *row[6:]) for row in rows
+        )
 
     @property
     def is_refittable(self) -> bool:

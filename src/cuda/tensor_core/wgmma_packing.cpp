@@ -33,9 +33,10 @@ std::int64_t transposed_tap(const ir::Window& transposed, const ir::Window& wind
 
 constexpr std::int64_t kSparseDepth = 64;
 
-/// Keeps two of each four, with their places as two bits each. Lane 4g + q of a warp gets the places of depths
-/// 16q to 16q + 15, for its line g in the low half of its word and line g + 8 in the high.
-void write_sparse_line(std::span<const std::uint16_t, kSparseDepth> dense, std::int64_t line, std::span<std::uint16_t> slab) {
+/// Keeps two of each four, with their places as two bits each. Lane 4g + q of a warp gets the places of
+/// depths 16q to 16q + 15, for its line g in the low half of its word and line g + 8 in the high.
+void write_sparse_line(std::span<const std::uint16_t, kSparseDepth> dense, std::int64_t line,
+                       std::span<std::uint16_t> slab) {
   constexpr std::int64_t kKept = kSparseDepth / 2;
   const std::span<std::uint16_t> places = slab.subspan(64 * kKept);
   for (std::int64_t four = 0; four < kSparseDepth / 4; ++four) {
@@ -49,7 +50,8 @@ void write_sparse_line(std::span<const std::uint16_t, kSparseDepth> dense, std::
     slab[kept] = dense[(4 * four) + first];
     slab[kept + 1] = dense[(4 * four) + second];
     const std::int64_t thread = (line / 16 * 32) + (line % 8 * 4) + (four / 4);
-    places[(2 * thread) + (line / 8 % 2)] |= static_cast<std::uint16_t>((first | second << 2) << (four % 4 * 4));
+    places[(2 * thread) + (line / 8 % 2)] |=
+        static_cast<std::uint16_t>((first | second << 2) << (four % 4 * 4));
   }
 }
 
@@ -67,7 +69,7 @@ class Packer {
     // The last tile may reach beyond the last column.
     constexpr int kWidestTile = 256;
     const std::int64_t lines = (shape_.taps * shape_.steps_per_tap() * shape_.packed_columns()) + kWidestTile;
-    Tensor packed = Tensor::zeros(DataType::UInt8, {lines, shape_.weight_row_bytes()});
+    Tensor packed = Tensor::zeros(shape_.type, {lines, shape_.weight_row_bytes() / shape_.element_bytes()});
     if (shape_.is_sparse) {
       compress(weights.values<std::uint16_t>(), packed.mutable_values<std::uint16_t>());
     } else if (shape_.element_bytes() == 1) {
@@ -92,7 +94,8 @@ class Packer {
       for (std::int64_t position = 0; tap != kNoTap && position < positions; ++position) {
         const std::int64_t column = dealt_column(position, run_);
         if (column >= shape_.columns) continue;
-        const std::int64_t first = (column * column_stride_) + (((tap * shape_.channels) + channel) * depth_stride_);
+        const std::int64_t first =
+            (column * column_stride_) + (((tap * shape_.channels) + channel) * depth_stride_);
         write_line(&from[first], shape_.channels - channel, to, (run * positions) + position);
       }
     }
@@ -123,9 +126,12 @@ class Packer {
         const std::int64_t quad = (slab / (run_ / 2) * 32) + (line / 16 * 8) + (line % 8);
         const std::int64_t column = (quad * run_) + (slab % (run_ / 2) * 2) + (line / 8 % 2);
         std::array<std::uint16_t, kSparseDepth> dense = {};
-        const std::int64_t count = column < shape_.columns && tap < shape_.taps ? std::min(kSparseDepth, shape_.channels - channel) : 0;
+        const std::int64_t count = column < shape_.columns && tap < shape_.taps
+                                       ? std::min(kSparseDepth, shape_.channels - channel)
+                                       : 0;
         for (std::int64_t k = 0; k < count; ++k)
-          dense[k] = from[(column * column_stride_) + (((tap * shape_.channels) + channel + k) * depth_stride_)];
+          dense[k] =
+              from[(column * column_stride_) + (((tap * shape_.channels) + channel + k) * depth_stride_)];
         write_sparse_line(dense, line, to.subspan(number * slab_size, slab_size));
       }
     }
