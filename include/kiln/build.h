@@ -125,9 +125,9 @@ KILN_API Engine build(Network&& network, const BuildOptions& options = {});
 /// Gives the next sample, or nothing after the last.
 using SampleSource = std::function<std::optional<TensorMap>()>;
 
-/// Runs the network in float32, and gives the ranges that a quantised build of it needs. The samples are those
-/// of `options.calibration`, and then those of `more`, of which only one is in memory at a time. A network
-/// with Q/DQ nodes needs no ranges, and is not run.
+/// Runs the network in float32, and gives the ranges that a quantised build of it needs. The samples are
+/// those of `options.calibration`, and then those of `more`, of which only one is in memory at a time. A
+/// network with Q/DQ nodes needs no ranges, and is not run.
 KILN_API TensorRanges calibrate(const Network& network, const BuildOptions& options,
                                 const SampleSource& more = {});
 

@@ -96,7 +96,8 @@ BuildOptions completed(BuildOptions options, const std::vector<Ranges>& profiles
   return options;
 }
 
-Engine build_engine(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles, nb::handle progress) {
+Engine build_engine(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles,
+                    nb::handle progress) {
   const BuildOptions options = completed(given, profiles, progress);
   const Source source(model);
   const nb::gil_scoped_release released;
@@ -104,7 +105,8 @@ Engine build_engine(nb::handle model, const BuildOptions& given, const std::vect
 }
 
 /// Gives the text of a calibration cache.
-std::string calibrate_model(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles, nb::handle progress) {
+std::string calibrate_model(nb::handle model, const BuildOptions& given, const std::vector<Ranges>& profiles,
+                            nb::handle progress) {
   const BuildOptions options = completed(given, profiles, progress);
   const Source source(model);
   const nb::gil_scoped_release released;
@@ -144,7 +146,8 @@ nb::list describe_layers(const Engine& engine, int profile) {
   nb::list rows;
   for (const LayerInfo& layer : engine.layers(profile)) {
     rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes, layer.inputs,
-                               layer.outputs, layer.precision, layer.float32_reason, layer.unquantized_reason));
+                               layer.outputs, layer.precision, layer.float32_reason,
+                               layer.unquantized_reason));
   }
   return rows;
 }
@@ -323,7 +326,9 @@ void bind_enums(nb::module_& module) {
       .value("fp32", Precision::Float32)
       .value("fp16", Precision::Float16)
       .value("bf16", Precision::BFloat16);
-  nb::enum_<Quantization>(module, "Quantization").value("int8", Quantization::Int8).value("fp8", Quantization::Float8);
+  nb::enum_<Quantization>(module, "Quantization")
+      .value("int8", Quantization::Int8)
+      .value("fp8", Quantization::Float8);
   nb::enum_<CalibrationMethod>(module, "CalibrationMethod")
       .value("minmax", CalibrationMethod::MinMax)
       .value("entropy", CalibrationMethod::Entropy)
@@ -354,9 +359,13 @@ void bind_build_options(nb::module_& module) {
       .def_rw("calibration_percentile", &BuildOptions::calibration_percentile)
       .def_rw("sparsity", &BuildOptions::sparsity)
       .def("add_sample", add_sample)
-      .def("set_calibration_cache", [](BuildOptions& options, const nb::bytes& text) { options.ranges = parse_calibration_cache({text.c_str(), text.size()}); })
+      .def("set_calibration_cache",
+           [](BuildOptions& options, const nb::bytes& text) {
+             options.ranges = parse_calibration_cache({text.c_str(), text.size()});
+           })
       .def("set_raised_layers",
-           [](BuildOptions& options, const std::vector<std::string>& float32, const std::vector<std::string>& unquantized) {
+           [](BuildOptions& options, const std::vector<std::string>& float32,
+              const std::vector<std::string>& unquantized) {
              options.float32_layers = {float32.begin(), float32.end()};
              options.unquantized_layers = {unquantized.begin(), unquantized.end()};
            })

@@ -14,7 +14,6 @@ from tensorkiln import _native
 from tensorkiln._errors import Error, InvalidArgumentError
 from tensorkiln._frameworks import PyTorch
 
-
 _Choice = TypeVar("_Choice", bound=enum.Enum)
 
 

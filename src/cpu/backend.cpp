@@ -60,7 +60,10 @@ class Backend final : public tune::Backend {
       log(logger, Severity::Warning, "the CPU back end has no {} arithmetic, so this engine runs in fp32",
           precision == Precision::Float16 ? "fp16" : "bf16");
     }
-    return {.widen_short_floats = true, .float8_operands = DataType::Float32, .in_place_conv_channels = 4, .most_links = 3};
+    return {.widen_short_floats = true,
+            .float8_operands = DataType::Float32,
+            .in_place_conv_channels = 4,
+            .most_links = 3};
   }
 
   tune::Tactic plain_tactic(const fuse::Problem& problem) const override {

@@ -191,7 +191,8 @@ class Kernel final : public tune::Kernel {
       const fuse::View& view = link.inputs[1];
       is_replaced[view.operand] = count_reads(link, view.operand) == 1;
       const Tensor& given = constants[view.operand];
-      Tensor elements = packed(*packer, given.bytes().data() + view.offset.constant() * size_of(given.type()));
+      Tensor elements =
+          packed(*packer, given.bytes().data() + view.offset.constant() * size_of(given.type()));
       if (is_replaced[view.operand] && packer->is_reversible() && covers_operand(link, view))
         reversible_[view.operand] = {std::move(packer), elements};
       return elements;

@@ -64,7 +64,9 @@ std::vector<InstructionSet> usable_instruction_sets() {
          "the CPU back end needs SSSE3; in a virtual machine, pass the host's processor model through");
   }
   std::vector<InstructionSet> sets;
-  if (avx512) sets.push_back({"avx512", &simd::kAvx512, __builtin_cpu_supports("avx512vnni") ? &simd::kAvx512Vnni : nullptr});
+  if (avx512)
+    sets.push_back(
+        {"avx512", &simd::kAvx512, __builtin_cpu_supports("avx512vnni") ? &simd::kAvx512Vnni : nullptr});
   if (avx2) sets.push_back({"avx2", &simd::kAvx2, has_avx_vnni() ? &simd::kAvx2Vnni : nullptr});
   sets.push_back({"ssse3", &simd::kBaseline});
   return sets;

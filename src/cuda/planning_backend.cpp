@@ -22,13 +22,14 @@ fuse::Policy PlanningBackend::policy(Precision precision, bool allow_tf32, const
     log(logger, Severity::Info, "{} stores activations in 16 bits, but multiplies them in float32",
         description());
   }
-  return {.float32_storage = precision == Precision::Float16    ? DataType::Float16
-                             : precision == Precision::BFloat16 ? DataType::BFloat16
-                                                                : DataType::Float32,
-          .allow_tf32 = allow_tf32 && has_tensor_cores,
-          .float8_operands = device().capability >= kFirstFloat8Capability ? DataType::Float8 : DataType::Float16,
-          .in_place_conv_channels = kMostStemChannels,
-          .most_links = 2};
+  return {
+      .float32_storage = precision == Precision::Float16    ? DataType::Float16
+                         : precision == Precision::BFloat16 ? DataType::BFloat16
+                                                            : DataType::Float32,
+      .allow_tf32 = allow_tf32 && has_tensor_cores,
+      .float8_operands = device().capability >= kFirstFloat8Capability ? DataType::Float8 : DataType::Float16,
+      .in_place_conv_channels = kMostStemChannels,
+      .most_links = 2};
 }
 
 tune::Tactic PlanningBackend::plain_tactic(const fuse::Problem& /*problem*/) const {

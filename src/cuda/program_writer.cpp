@@ -281,7 +281,8 @@ class ProgramWriter {
       line(kiln::format("const {} r{} = {};", type, value,
                         converted(instruction.arguments[0], instruction.type)));
     } else if (instruction.kind == Instruction::Kind::Apply && is_conversion(instruction.fn)) {
-      line(kiln::format("const {} r{} = {};", type, value, conversion(instruction, vector(instruction.arguments[0]))));
+      line(kiln::format("const {} r{} = {};", type, value,
+                        conversion(instruction, vector(instruction.arguments[0]))));
     } else {
       line(kiln::format("{0} r{1}; {2} r{1}[i] = {3};", type, value, kEachLane, expression(value, "i")));
     }

@@ -80,7 +80,8 @@ class Reference {
 
   void add_checks(const Engine& exact, std::size_t number) {
     const TensorMap& sample = options_.calibration[number];
-    for (auto& [profile, outputs] : run_sample(exact, sample, number)) checks_.push_back({&sample, profile, std::move(outputs)});
+    for (auto& [profile, outputs] : run_sample(exact, sample, number))
+      checks_.push_back({&sample, profile, std::move(outputs)});
     for (const auto& [name, value] : checks_.back().expected) {
       if (has_nan(value))
         log(options_.logger, Severity::Warning,
@@ -118,7 +119,10 @@ struct Raised {
 class Search {
  public:
   Search(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make)
-      : blueprint_(blueprint), options_(options), make_(make), reference_(make(in_float32(blueprint), false), options) {
+      : blueprint_(blueprint),
+        options_(options),
+        make_(make),
+        reference_(make(in_float32(blueprint), false), options) {
     std::unordered_set<std::string> seen(blueprint.float32_layers.begin(), blueprint.float32_layers.end());
     std::unordered_set<std::string> seen_products;
     for (const Profile& profile : blueprint.profiles) {
@@ -137,10 +141,12 @@ class Search {
     const double tolerance = options_.tolerance.value_or(0);
     const Verdict unaided = try_raising({});
     for (const double limit : {tolerance, kSaferShare * tolerance}) {
-      if (std::optional<Engine> engine = finish(unaided.error <= limit ? Raised() : least_to_raise(limit), unaided))
+      if (std::optional<Engine> engine =
+              finish(unaided.error <= limit ? Raised() : least_to_raise(limit), unaided))
         return std::move(*engine);
     }
-    const Raised all = {{products_.begin(), products_.end()}, {layers_.begin(), layers_.end()}, blueprint_.allow_tf32};
+    const Raised all = {
+        {products_.begin(), products_.end()}, {layers_.begin(), layers_.end()}, blueprint_.allow_tf32};
     if (std::optional<Engine> engine = finish(all, unaided)) return std::move(*engine);
     fail(ErrorKind::InvalidArgument,
          "the accuracy budget of {:g} cannot be met: in float32 throughout, the order of its sums "
@@ -153,7 +159,8 @@ class Search {
     Blueprint copy = blueprint_;
     copy.float32_layers.insert(raised.float32.begin(), raised.float32.end());
     copy.allow_tf32 = copy.allow_tf32 && !raised.drops_tf32;
-    if (copy.pending) copy.pending->spared_layers.insert(raised.unquantized.begin(), raised.unquantized.end());
+    if (copy.pending)
+      copy.pending->spared_layers.insert(raised.unquantized.begin(), raised.unquantized.end());
     return copy;
   }
 
@@ -164,7 +171,8 @@ class Search {
   }
 
   void report_progress() const {
-    if (options_.progress) options_.progress({"Meeting the accuracy budget", settled_, layers_.size() + products_.size()});
+    if (options_.progress)
+      options_.progress({"Meeting the accuracy budget", settled_, layers_.size() + products_.size()});
   }
 
   /// The tuned engine, if it is within the tolerance.
@@ -188,8 +196,8 @@ class Search {
     return raised;
   }
 
-  /// Lowers ever shorter stretches of `candidates` for as long as the error allows. So the result has been seen
-  /// to pass, even where raising a layer makes matters worse.
+  /// Lowers ever shorter stretches of `candidates` for as long as the error allows. So the result has been
+  /// seen to pass, even where raising a layer makes matters worse.
   void lower(Raised& raised, Layers Raised::* kind, std::span<const std::string> candidates, double limit) {
     for (std::deque stretches = {candidates}; !stretches.empty(); stretches.pop_front()) {
       const std::span<const std::string> stretch = stretches.front();
@@ -216,7 +224,8 @@ class Search {
     }
     if (raised.drops_tf32) changes.emplace_back("no TF32");
     if (changes.empty())
-      return log(options_.logger, Severity::Info, "Accuracy budget: met as it is, with an error of {:.2g}", reached_.error);
+      return log(options_.logger, Severity::Info, "Accuracy budget: met as it is, with an error of {:.2g}",
+                 reached_.error);
     log(options_.logger, Severity::Warning,
         "the output '{}' had an error of {:.2g}; the accuracy budget brought the worst to {:.2g} in {} "
         "trials, with {}",
@@ -242,14 +251,16 @@ class Search {
 void check_accuracy_options(const BuildOptions& options) {
   if (!options.tolerance) {
     if (!options.calibration.empty() && options.quantization == Quantization::None)
-      log(options.logger, Severity::Warning, "the calibration data has no effect without a tolerance or quantisation");
+      log(options.logger, Severity::Warning,
+          "the calibration data has no effect without a tolerance or quantisation");
     return;
   }
   if (!(*options.tolerance > 0 && std::isfinite(*options.tolerance)))
     fail(ErrorKind::InvalidArgument, "the tolerance must be a number above 0, not {}", *options.tolerance);
   if (options.calibration.empty())
     fail(ErrorKind::InvalidArgument, "a tolerance needs sample inputs, but the calibration data is empty");
-  for (std::size_t number = 0; number < options.calibration.size(); ++number) check_sample(options.calibration[number], number);
+  for (std::size_t number = 0; number < options.calibration.size(); ++number)
+    check_sample(options.calibration[number], number);
 }
 
 Engine meet_accuracy_budget(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make) {

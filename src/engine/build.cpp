@@ -100,7 +100,9 @@ engine::Blueprint optimise(Network network, const BuildOptions& options) {
     // The graph is then the last to hold each weight, which is freed as soon as it is folded or copied.
     if (index + 1 == shapes.size() && !options.refit) network = {};
     report(2 * index + 1);
-    passes::optimize(lowered.graph, {.logger = options.logger, .recipes = &recipes, .reasons = &blueprint.unquantized_reasons});
+    passes::optimize(
+        lowered.graph,
+        {.logger = options.logger, .recipes = &recipes, .reasons = &blueprint.unquantized_reasons});
     if (options.sparsity == Sparsity::Force) passes::prune_weights(lowered.graph);
     store.adopt(lowered.graph);
     report(2 * index + 2);
@@ -171,7 +173,8 @@ Engine make_draft(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
 /// Calibration gives much the same ranges anywhere, so the CPU stands in for a GPU that is not there.
 engine::MakeEngine observer_on(const std::shared_ptr<tune::Backend>& backend) {
   return [backend](engine::Blueprint blueprint, bool /*is_final*/) {
-    return make_draft(std::move(blueprint), backend->is_present() ? backend : engine::open_target({.target = "cpu"}));
+    return make_draft(std::move(blueprint),
+                      backend->is_present() ? backend : engine::open_target({.target = "cpu"}));
   };
 }
 
@@ -203,7 +206,8 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
   Clock::time_point tuning_paused = Clock::now();
   if (blueprint.is_quantized && !engine::quantizes_itself(blueprint)) {
     blueprint.pending = {options.quantization == Quantization::Int8 ? DataType::Int8 : DataType::Float8,
-                         engine::choose_ranges(blueprint, options, observer_on(backend)), options.unquantized_layers};
+                         engine::choose_ranges(blueprint, options, observer_on(backend)),
+                         options.unquantized_layers};
   }
   const auto make = [&](engine::Blueprint source, bool is_final) {
     engine::apply_quantization(source);
@@ -250,7 +254,8 @@ Engine build(const Network& network, const BuildOptions& options) {
 }
 
 Engine build(Network&& network, const BuildOptions& options) {
-  return reporting_lack_of_memory([&] { return engine::build_on(std::move(network), backend_for(options), options); });
+  return reporting_lack_of_memory(
+      [&] { return engine::build_on(std::move(network), backend_for(options), options); });
 }
 
 TensorRanges calibrate(const Network& network, const BuildOptions& options, const SampleSource& more) {

@@ -1,5 +1,5 @@
-// TensorRT's text: a line "TRT-<version>-<algorithm>", and then "<tensor>: <scale>" for each tensor, where the
-// scale is its range / 127 as the hexadecimal bits of a float32.
+// TensorRT's text: a line "TRT-<version>-<algorithm>", and then "<tensor>: <scale>" for each tensor, where
+// the scale is its range / 127 as the hexadecimal bits of a float32.
 
 #include <bit>
 #include <charconv>
@@ -16,7 +16,8 @@ constexpr double kStepsInRange = 127;
 std::string_view take_line(std::string_view& text) {
   std::string_view line = text.substr(0, text.find('\n'));
   text.remove_prefix(std::min(line.size() + 1, text.size()));
-  while (!line.empty() && (line.back() == '\r' || line.back() == '\0' || line.back() == ' ')) line.remove_suffix(1);
+  while (!line.empty() && (line.back() == '\r' || line.back() == '\0' || line.back() == ' '))
+    line.remove_suffix(1);
   return line;
 }
 
@@ -24,7 +25,8 @@ std::string_view take_line(std::string_view& text) {
 
 TensorRanges parse_calibration_cache(std::string_view text) {
   if (!take_line(text).starts_with("TRT-"))
-    fail(ErrorKind::InvalidArgument, "this is not a calibration cache: its first line does not begin with 'TRT-'");
+    fail(ErrorKind::InvalidArgument,
+         "this is not a calibration cache: its first line does not begin with 'TRT-'");
   TensorRanges ranges;
   for (int number = 2; !text.empty(); ++number) {
     const std::string_view line = take_line(text);
@@ -36,7 +38,8 @@ TensorRanges parse_calibration_cache(std::string_view text) {
     const auto scale = std::bit_cast<float>(bits);
     if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(scale) || scale < 0 ||
         (bits != 0 && digits.size() < 8))
-      fail(ErrorKind::InvalidArgument, "line {} of the calibration cache is not a name and a scale, as in 'x: 3c010a14'", number);
+      fail(ErrorKind::InvalidArgument,
+           "line {} of the calibration cache is not a name and a scale, as in 'x: 3c010a14'", number);
     ranges[std::string(line.substr(0, colon))] = scale * kStepsInRange;
   }
   return ranges;
@@ -49,8 +52,10 @@ std::string format_calibration_cache(const TensorRanges& ranges, CalibrationMeth
   std::string text = kiln::format("TRT-100000-{}\n", algorithm);
   for (const auto& [name, range] : ranges) {
     if (name.find('\n') != std::string::npos)
-      fail(ErrorKind::InvalidArgument, "a calibration cache cannot hold the name '{}', which has a line break", name);
-    text += kiln::format("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(static_cast<float>(range / kStepsInRange)));
+      fail(ErrorKind::InvalidArgument,
+           "a calibration cache cannot hold the name '{}', which has a line break", name);
+    text += kiln::format("{}: {:08x}\n", name,
+                         std::bit_cast<std::uint32_t>(static_cast<float>(range / kStepsInRange)));
   }
   return text;
 }

@@ -52,6 +52,8 @@ void Device::record_event(void* event, Stream stream) const { backend_->record_e
 
 std::unique_ptr<Device::Event> Device::create_event() const { return backend_->create_event(); }
 
-Device open_device(const std::string& target) { return Device(engine::open_target({.target = target, .cpu_threads = 1})); }
+Device open_device(const std::string& target) {
+  return Device(engine::open_target({.target = target, .cpu_threads = 1}));
+}
 
 }  // namespace kiln

@@ -154,7 +154,8 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
     sections.emplace_back(each.offset, each.size, each.checksum);
   builder.Finish(stored::CreateEngine(builder, builder.CreateVectorOfStructs(sections), profiles, precision,
                                       blueprint.allow_tf32, devices, code_index, origin,
-                                      blueprint.workspace_limit, float32_layers, notes, strips, blueprint.uses_sparsity, blueprint.is_quantized, reasons));
+                                      blueprint.workspace_limit, float32_layers, notes, strips,
+                                      blueprint.uses_sparsity, blueprint.is_quantized, reasons));
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 

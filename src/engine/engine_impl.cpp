@@ -15,7 +15,8 @@ void explain_unquantized(std::span<LayerInfo> steps, const passes::Reasons& reas
   for (LayerInfo& step : steps) {
     const std::optional<DataType> type = parse_data_type(step.precision);
     if (!type || is_quantized(*type)) continue;
-    const auto source = std::ranges::find_if(step.source_nodes, [&](const std::string& name) { return reasons.contains(name); });
+    const auto source = std::ranges::find_if(step.source_nodes,
+                                             [&](const std::string& name) { return reasons.contains(name); });
     if (source == step.source_nodes.end()) continue;
     step.unquantized_reason = reasons.at(*source);
     log(logger, Severity::Info, "'{}' is not quantised: {}", step.name, step.unquantized_reason);
@@ -38,7 +39,8 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
     profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, may_shed_weights);
-    explain_unquantized(profiles_.back().steps, blueprint.unquantized_reasons, options.may_time ? options.logger : Logger{Severity::Error});
+    explain_unquantized(profiles_.back().steps, blueprint.unquantized_reasons,
+                        options.may_time ? options.logger : Logger{Severity::Error});
   }
 }
 

@@ -50,7 +50,8 @@ double Histogram::least_divergent_range() const {
   const double least_range = quantile(0.999);
   double best_range = largest();
   double least = INFINITY;
-  for (std::size_t kept = levels; kept <= kBins && static_cast<double>(kept - kStep) * bin_width_ < largest(); kept += kStep) {
+  for (std::size_t kept = levels; kept <= kBins && static_cast<double>(kept - kStep) * bin_width_ < largest();
+       kept += kStep) {
     const double range = std::min(static_cast<double>(kept) * bin_width_, largest());
     const double loss = range >= least_range ? divergence(kept, levels) : INFINITY;
     if (loss >= least) continue;

@@ -161,7 +161,9 @@ class ProgramMaker {
   }
 
   void add(fuse::Layer fused) {
-    LayerInfo info{.kind = kind_of(fused.problem), .source_nodes = fused.sources, .precision = std::string(precision_of(fused.problem))};
+    LayerInfo info{.kind = kind_of(fused.problem),
+                   .source_nodes = fused.sources,
+                   .precision = std::string(precision_of(fused.problem))};
     std::vector<Tensor> constants(fused.buffers.size());
     for (std::size_t i = 0; i < fused.buffers.size(); ++i) {
       const Buffer& buffer = program_.buffers[fused.buffers[i]];

@@ -25,12 +25,14 @@ void check_ranges(const Network& network, const TensorRanges& ranges) {
   std::vector<std::string_view> foreign;
   for (const auto& [name, range] : ranges) {
     if (!(range >= 0 && range <= std::numeric_limits<float>::max()))
-      fail(ErrorKind::InvalidArgument, "the range of '{}' must be finite and not negative, but is {}", name, range);
+      fail(ErrorKind::InvalidArgument, "the range of '{}' must be finite and not negative, but is {}", name,
+           range);
     if (!names.contains(name) && !name.starts_with("(Unnamed Layer*")) foreign.push_back(name);
   }
   if (2 * foreign.size() > ranges.size()) {
     fail(ErrorKind::InvalidArgument,
-         "the calibration cache or the ranges are for another model: this one lacks {} of their {} tensors, such as '{}'",
+         "the calibration cache or the ranges are for another model: this one lacks {} of their {} tensors, "
+         "such as '{}'",
          foreign.size(), ranges.size(), foreign.front());
   }
 }
@@ -50,9 +52,11 @@ std::map<std::string, std::string> expose_values(Blueprint& blueprint) {
 
 double range_of(const Histogram& histogram, const BuildOptions& options) {
   double range = histogram.largest();
-  if (options.calibration_method == CalibrationMethod::Percentile) range = histogram.quantile(options.calibration_percentile / 100);
+  if (options.calibration_method == CalibrationMethod::Percentile)
+    range = histogram.quantile(options.calibration_percentile / 100);
   // Float8 spends its codes on small values anyway.
-  if (options.calibration_method == CalibrationMethod::Entropy && options.quantization != Quantization::Float8)
+  if (options.calibration_method == CalibrationMethod::Entropy &&
+      options.quantization != Quantization::Float8)
     range = histogram.least_divergent_range();
   // As a cache would give it back, so that both build the same engine.
   return static_cast<float>(range / 127) * 127.0;
@@ -60,7 +64,8 @@ double range_of(const Histogram& histogram, const BuildOptions& options) {
 
 class Observer {
  public:
-  Observer(Blueprint blueprint, const MakeEngine& make) : names_(expose_values(blueprint)), engine_(make(in_float32(std::move(blueprint)), false)) {}
+  Observer(Blueprint blueprint, const MakeEngine& make)
+      : names_(expose_values(blueprint)), engine_(make(in_float32(std::move(blueprint)), false)) {}
 
   void observe(const TensorMap& sample, std::size_t number) {
     check_sample(sample, number);
@@ -77,7 +82,8 @@ class Observer {
       const auto [name, histogram] = work[index];
       for (const Tensor& value : by_name.at(name)) {
         if (!histogram->add(value.converted(DataType::Float32).values<float>()))
-          fail(ErrorKind::InvalidArgument, "calibration sample {}: the tensor '{}' holds a NaN or an infinity", number, name);
+          fail(ErrorKind::InvalidArgument,
+               "calibration sample {}: the tensor '{}' holds a NaN or an infinity", number, name);
       }
     });
   }
@@ -93,33 +99,39 @@ class Observer {
 
 void check_quantization_options(const Network& network, const BuildOptions& options) {
   if (!(options.calibration_percentile > 0 && options.calibration_percentile <= 100))
-    fail(ErrorKind::InvalidArgument, "the calibration percentile must be above 0 and at most 100, not {}", options.calibration_percentile);
+    fail(ErrorKind::InvalidArgument, "the calibration percentile must be above 0 and at most 100, not {}",
+         options.calibration_percentile);
   if (options.sparsity == Sparsity::Force && options.refit)
     fail(ErrorKind::InvalidArgument, "sparsity cannot be forced on weights that can be refitted");
   if (options.quantization != Quantization::None) check_ranges(network, options.ranges);
 }
 
 bool quantizes_itself(const Blueprint& blueprint) {
-  return !blueprint.unquantized_reasons.empty() || passes::has_quantized_products(blueprint.profiles.front().graph);
+  return !blueprint.unquantized_reasons.empty() ||
+         passes::has_quantized_products(blueprint.profiles.front().graph);
 }
 
-TensorRanges observe_ranges(Blueprint blueprint, const BuildOptions& options, const SampleSource& more, const MakeEngine& make) {
+TensorRanges observe_ranges(Blueprint blueprint, const BuildOptions& options, const SampleSource& more,
+                            const MakeEngine& make) {
   Observer observer(std::move(blueprint), make);
   std::size_t count = 0;
   const auto observe = [&](const TensorMap& sample) {
-    if (options.progress) options.progress({"Calibrating", count, std::max(options.calibration.size(), count + 1)});
+    if (options.progress)
+      options.progress({"Calibrating", count, std::max(options.calibration.size(), count + 1)});
     observer.observe(sample, count++);
   };
   std::ranges::for_each(options.calibration, observe);
   while (const std::optional<TensorMap> sample = more ? more() : std::nullopt) observe(*sample);
-  if (count == 0) fail(ErrorKind::InvalidArgument, "quantisation needs sample inputs, but the calibration data is empty");
+  if (count == 0)
+    fail(ErrorKind::InvalidArgument, "quantisation needs sample inputs, but the calibration data is empty");
   if (options.progress) options.progress({"Calibrating", count, count});
 
   TensorRanges ranges;
   for (const auto& [name, histogram] : observer.histograms) {
     ranges.emplace(name, range_of(histogram, options));
     if (histogram.largest() == 0)
-      log(options.logger, Severity::Warning, "'{}' was zero in every calibration sample, so what reads it stays in floats", name);
+      log(options.logger, Severity::Warning,
+          "'{}' was zero in every calibration sample, so what reads it stays in floats", name);
   }
   log(options.logger, Severity::Info, "Calibrated {} tensors on {} samples", ranges.size(), count);
   return ranges;
@@ -130,12 +142,15 @@ TensorRanges choose_ranges(const Blueprint& blueprint, const BuildOptions& optio
   if (!options.ranges.empty()) return options.ranges;
   TensorRanges ranges;
   for (const Profile& profile : blueprint.profiles) {
-    for (const auto& [name, value] : passes::values_to_calibrate(profile.graph)) ranges.emplace(name, kInventedRange);
+    for (const auto& [name, value] : passes::values_to_calibrate(profile.graph))
+      ranges.emplace(name, kInventedRange);
   }
   if (ranges.empty()) return ranges;
-  if (!options.calibration.empty() || !options.invents_ranges) return observe_ranges(blueprint, options, {}, make);
+  if (!options.calibration.empty() || !options.invents_ranges)
+    return observe_ranges(blueprint, options, {}, make);
   log(options.logger, Severity::Warning,
-      "THIS ENGINE GIVES WRONG RESULTS, AND IS ONLY GOOD FOR TIMING: it is quantised without calibration data, so the "
+      "THIS ENGINE GIVES WRONG RESULTS, AND IS ONLY GOOD FOR TIMING: it is quantised without calibration "
+      "data, so the "
       "ranges of its activations are made up");
   return ranges;
 }
@@ -144,7 +159,8 @@ void apply_quantization(Blueprint& blueprint) {
   if (!blueprint.pending) {
     if (!quantizes_itself(blueprint)) return;
     for (const Profile& profile : blueprint.profiles)
-      passes::explain_float_products(profile.graph, "the model does not quantise its weights", blueprint.unquantized_reasons);
+      passes::explain_float_products(profile.graph, "the model does not quantise its weights",
+                                     blueprint.unquantized_reasons);
     return;
   }
   passes::QuantizeOptions options = *std::exchange(blueprint.pending, std::nullopt);

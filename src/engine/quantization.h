@@ -13,7 +13,8 @@ void check_quantization_options(const Network& network, const BuildOptions& opti
 bool quantizes_itself(const Blueprint& blueprint);
 
 /// Runs the samples of `options`, and then those of `more`.
-TensorRanges observe_ranges(Blueprint blueprint, const BuildOptions& options, const SampleSource& more, const MakeEngine& make);
+TensorRanges observe_ranges(Blueprint blueprint, const BuildOptions& options, const SampleSource& more,
+                            const MakeEngine& make);
 
 /// The ranges that `options` gives, or has observed or invented.
 TensorRanges choose_ranges(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make);

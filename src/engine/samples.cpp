@@ -20,7 +20,8 @@ void check_sample(const TensorMap& sample, std::size_t number) {
   }
 }
 
-std::vector<std::pair<int, TensorMap>> run_sample(const Engine& engine, const TensorMap& sample, std::size_t number) {
+std::vector<std::pair<int, TensorMap>> run_sample(const Engine& engine, const TensorMap& sample,
+                                                  std::size_t number) {
   std::vector<std::pair<int, TensorMap>> results;
   std::vector<std::string> refusals;
   for (int profile = 0; profile < engine.profile_count(); ++profile) {
@@ -32,7 +33,8 @@ std::vector<std::pair<int, TensorMap>> run_sample(const Engine& engine, const Te
                                                     : error.what());
     }
   }
-  if (results.empty()) fail(ErrorKind::InvalidArgument, "calibration sample {}: {}", number, join(refusals, "; "));
+  if (results.empty())
+    fail(ErrorKind::InvalidArgument, "calibration sample {}: {}", number, join(refusals, "; "));
   return results;
 }
 

@@ -15,6 +15,7 @@ bool has_nan(const Tensor& value);
 void check_sample(const TensorMap& sample, std::size_t number);
 
 /// The outputs on each profile that takes the sample. If none does, the error says why.
-std::vector<std::pair<int, TensorMap>> run_sample(const Engine& engine, const TensorMap& sample, std::size_t number);
+std::vector<std::pair<int, TensorMap>> run_sample(const Engine& engine, const TensorMap& sample,
+                                                  std::size_t number);
 
 }  // namespace kiln::engine

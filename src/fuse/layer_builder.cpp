@@ -33,7 +33,8 @@ void LayerBuilder::note_sparsity(const ir::Node& node) {
   const std::optional<std::int64_t> stride = ir::depth_stride(node);
   if (!stride || !analysis_[node.operand(1)].constant) return;
   Operand& weights = layer_.problem.operands[layer_.problem.inputs[1].operand];
-  weights.is_sparse = is_short_float(weights.type) && ir::is_two_of_four(analysis_.elements(node.operand(1)), *stride);
+  weights.is_sparse =
+      is_short_float(weights.type) && ir::is_two_of_four(analysis_.elements(node.operand(1)), *stride);
 }
 
 void LayerBuilder::set_anchor(const ir::Node& node, ir::Op op, LoweredProgram prologue) {

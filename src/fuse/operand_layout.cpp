@@ -33,8 +33,8 @@ bool is_in_place_image(const ir::Node& node, std::size_t operand, int in_place_c
   if (node.as<ir::Conv>() == nullptr || operand != 0) return false;
   const ir::Value* x = node.operand(0);
   const Dim& channels = x->shape().back();
-  return is_float(x->element()) && x->element() != DataType::Float8 && channels.is_constant() && channels.constant() > 0 &&
-         channels.constant() <= in_place_conv_channels;
+  return is_float(x->element()) && x->element() != DataType::Float8 && channels.is_constant() &&
+         channels.constant() > 0 && channels.constant() <= in_place_conv_channels;
 }
 
 bool reads_in_place(const ir::Node& node, std::size_t operand, const View& view, bool of_constant,

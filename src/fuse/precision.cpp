@@ -66,8 +66,9 @@ bool is_clamp(const ir::Node& node) {
 }  // namespace
 
 bool is_product(const ir::Node& node) {
-  return node.as<ir::MatMul>() != nullptr || node.as<ir::PackedMatMul>() != nullptr || node.as<ir::Conv>() != nullptr ||
-         node.as<ir::ConvTranspose>() != nullptr || node.as<ir::Attention>() != nullptr;
+  return node.as<ir::MatMul>() != nullptr || node.as<ir::PackedMatMul>() != nullptr ||
+         node.as<ir::Conv>() != nullptr || node.as<ir::ConvTranspose>() != nullptr ||
+         node.as<ir::Attention>() != nullptr;
 }
 
 StorageTypes::StorageTypes(const ir::Graph& graph, const Analysis& analysis, const Policy& policy)
@@ -118,7 +119,10 @@ std::string_view StorageTypes::float32_reason(const ir::Node& node, bool stores_
   if (!is_short_float(policy_.float32_storage) || node.result()->element() != DataType::Float32 ||
       is_empty(node.result()) || analysis_[node.result()].constant)
     return {};
-  if (is_product(node)) return may_be_narrow(node) || is_quantized(node.operand(0)->element()) ? "" : reason_against_narrow_operands(node);
+  if (is_product(node))
+    return may_be_narrow(node) || is_quantized(node.operand(0)->element())
+               ? ""
+               : reason_against_narrow_operands(node);
   const Traits& traits = traits_.at(node.result());
   if (!stores_float32 || traits.exact) return {};
   if (keeps_float32(node)) return kAskedFor;

@@ -134,7 +134,8 @@ std::string describe_work(const Problem& problem) {
 std::string_view precision_of(const Problem& problem) {
   if (!problem.links.empty()) return precision_of(problem.links.front());
   if (const auto* packed = problem.anchor_as<ir::PackedMatMul>()) return packed->bits == 4 ? "int4" : "int8";
-  return problem.inputs.size() > 1 && problem.outputs.empty() ? to_string(problem.type_of(problem.inputs[1])) : "";
+  return problem.inputs.size() > 1 && problem.outputs.empty() ? to_string(problem.type_of(problem.inputs[1]))
+                                                              : "";
 }
 
 Shape anchor_shape(const Problem& problem) {
@@ -202,7 +203,8 @@ std::string to_string(const Problem& problem) {
   }
   for (std::size_t index = 0; index < numbered.operands.size(); ++index) {
     const Operand& operand = numbered.operands[index];
-    text += kiln::format("@{}: {} {}[{}]{}\n", index, role_name(operand.role), operand.type, operand.size, operand.is_sparse ? " sparse" : "");
+    text += kiln::format("@{}: {} {}[{}]{}\n", index, role_name(operand.role), operand.type, operand.size,
+                         operand.is_sparse ? " sparse" : "");
   }
   return text + describe_work(numbered);
 }

@@ -24,7 +24,8 @@ struct Operand {
   DataType type = DataType::Float32;
   /// The number of elements in the whole buffer.
   Dim size;
-  /// Weights of which, along the depth, each aligned four have at most two non-zeros. See Policy::uses_sparsity.
+  /// Weights of which, along the depth, each aligned four have at most two non-zeros. See
+  /// Policy::uses_sparsity.
   bool is_sparse = false;
 };
 

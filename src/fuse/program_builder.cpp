@@ -64,7 +64,8 @@ Register ProgramBuilder::load(DataType type, Access access, Register displacemen
 Register ProgramBuilder::apply(ScalarFn fn, Register a, Register b, Register c) {
   // `x + residual` and `residual + x` are one problem.
   if ((fn == ScalarFn::Add || fn == ScalarFn::Mul) && b < a) std::swap(a, b);
-  const DataType type = is_predicate(fn) ? DataType::Bool : instructions_[fn == ScalarFn::Select ? b : a].type;
+  const DataType type =
+      is_predicate(fn) ? DataType::Bool : instructions_[fn == ScalarFn::Select ? b : a].type;
   return add({.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {a, b, c}});
 }
 

@@ -37,7 +37,8 @@ struct Instruction {
   };
 
   Kind kind = Kind::Literal;
-  /// A float narrower than float32 only for a Cast that rounds, and then only Casts to float32 read the register.
+  /// A float narrower than float32 only for a Cast that rounds, and then only Casts to float32 read the
+  /// register.
   DataType type = DataType::Float32;
   ir::ScalarFn fn = ir::ScalarFn::Cast;
   std::array<Register, 3> arguments = {kNoRegister, kNoRegister, kNoRegister};

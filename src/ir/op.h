@@ -175,8 +175,8 @@ struct MatMul {};
 
 /// A product with weights that stay small in memory: float x [rows..., K], uint8 codes [N, blocks * block *
 /// bits / 8], float32 scales [N, blocks] and optional float32 zero points of that shape -> [rows..., N]. The
-/// blocks cover K, and the first of a byte's codes is in its low bits. A weight is (code - zero point) * scale,
-/// where the zero point is 2^(bits - 1) unless it is given.
+/// blocks cover K, and the first of a byte's codes is in its low bits. A weight is (code - zero point) *
+/// scale, where the zero point is 2^(bits - 1) unless it is given.
 struct PackedMatMul {
   /// 4 or 8.
   int bits = 4;
@@ -293,8 +293,8 @@ struct Custom {
 };
 
 using Op = std::variant<Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather,
-                        Reduce, Pool, Scan, MatMul, PackedMatMul, Conv, ConvTranspose, Attention, Norm, Softmax, Scatter,
-                        Sort, Compact, Suppress, FromDims, ToDims, If, Loop, Custom>;
+                        Reduce, Pool, Scan, MatMul, PackedMatMul, Conv, ConvTranspose, Attention, Norm,
+                        Softmax, Scatter, Sort, Compact, Suppress, FromDims, ToDims, If, Loop, Custom>;
 
 /// Lower case with underscores: "conv_transpose". Engine files store these names.
 std::string_view name_of(const Op& op);

@@ -9,10 +9,10 @@ namespace {
 
 // In the order of Op's alternatives.
 constexpr auto kOpNames = std::to_array<std::string_view>({
-    "constant", "iota",           "map",       "reshape", "transpose", "broadcast", "slice",
-    "pad",      "concat",         "gather",    "reduce",  "pool",      "scan",      "matmul", "packed_matmul",
-    "conv",     "conv_transpose", "attention", "norm",    "softmax",   "scatter",   "sort",
-    "compact",  "suppress",       "from_dims", "to_dims", "if",        "loop",      "custom",
+    "constant",       "iota",      "map",    "reshape", "transpose", "broadcast", "slice",         "pad",
+    "concat",         "gather",    "reduce", "pool",    "scan",      "matmul",    "packed_matmul", "conv",
+    "conv_transpose", "attention", "norm",   "softmax", "scatter",   "sort",      "compact",       "suppress",
+    "from_dims",      "to_dims",   "if",     "loop",    "custom",
 });
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 

@@ -45,8 +45,7 @@ constexpr ScalarLoop loop_or_null() {
   constexpr DataType kClass = std::is_same_v<T, bool> ? DataType::Bool
                               : std::is_integral_v<T> ? DataType::Int64
                                                       : DataType::Float32;
-  if constexpr (Fn == ScalarFn::Select ||
-                (!is_conversion(Fn) && !kIsShortFloat<T> && accepts(Fn, kClass))) {
+  if constexpr (Fn == ScalarFn::Select || (!is_conversion(Fn) && !kIsShortFloat<T> && accepts(Fn, kClass))) {
     return loop<Fn, T>;
   } else {
     return nullptr;

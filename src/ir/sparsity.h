@@ -9,8 +9,8 @@
 
 namespace kiln::ir {
 
-/// The distance between weights that are neighbours along the depth, for an ungrouped Conv or a MatMul with one
-/// matrix whose float weights have a static shape and channels in whole fours.
+/// The distance between weights that are neighbours along the depth, for an ungrouped Conv or a MatMul with
+/// one matrix whose float weights have a static shape and channels in whole fours.
 std::optional<std::int64_t> depth_stride(const Node& product);
 
 bool is_two_of_four(const Tensor& weights, std::int64_t depth_stride);

@@ -319,15 +319,18 @@ class Rules {
   Types operator()(const PackedMatMul& op) const {
     if (operands_.size() != 4) expect_operands(3);
     TensorType result = operands_[0];
-    require(is_short_float(result.element) || result.element == DataType::Float32, "expected floats of 16 or 32 bits, but got {}", result);
+    require(is_short_float(result.element) || result.element == DataType::Float32,
+            "expected floats of 16 or 32 bits, but got {}", result);
     check_least_rank(result, 2);
     require(op.bits == 4 || op.bits == 8, "codes have 4 or 8 bits, not {}", op.bits);
-    require(op.block >= 1 && op.block <= std::numeric_limits<std::int32_t>::max() && op.block * op.bits % 8 == 0,
-            "a block cannot have {} codes of {} bits", op.block, op.bits);
+    require(
+        op.block >= 1 && op.block <= std::numeric_limits<std::int32_t>::max() && op.block * op.bits % 8 == 0,
+        "a block cannot have {} codes of {} bits", op.block, op.bits);
     const Dim blocks = ceil_div(result.shape.back(), op.block);
     check_rank(operands_[1], 2);
     result.shape.back() = operands_[1].shape.front();
-    check_may_be(operands_[1], {DataType::UInt8, {result.shape.back(), blocks * (op.block * op.bits / 8)}}, "the codes");
+    check_may_be(operands_[1], {DataType::UInt8, {result.shape.back(), blocks * (op.block * op.bits / 8)}},
+                 "the codes");
     for (const TensorType& operand : operands_.subspan(2))
       check_may_be(operand, {DataType::Float32, {result.shape.back(), blocks}}, "a parameter of the blocks");
     require(blocks.is_constant() && is_static(operands_[1].shape) && is_static(operands_[2].shape) &&
@@ -565,7 +568,8 @@ std::vector<TensorType> result_types(const Op& op, std::span<const TensorType> o
                                      : std::holds_alternative<Loop>(op) ? 1
                                                                         : 0;
     check_count(regions.size(), region_count, "regions");
-    check_float8_only_in<Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, MatMul, Conv>(op, operands);
+    check_float8_only_in<Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat, Gather, MatMul, Conv>(
+        op, operands);
     Types types = std::visit(Rules(operands, regions), op);
     std::ranges::for_each(types, check_type);
     return types;

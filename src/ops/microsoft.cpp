@@ -31,7 +31,8 @@ Items fused_matmul(const Call& call) {
 
 // Zero points are floats, or else packed like the codes, with each column's in whole bytes.
 Expr block_zero_points(Expr given, int bits, const Dim& columns, const Dim& blocks) {
-  if (given.type() != DataType::UInt8 || bits == 8) return cast(reshape(given, {columns, blocks}), DataType::Float32);
+  if (given.type() != DataType::UInt8 || bits == 8)
+    return cast(reshape(given, {columns, blocks}), DataType::Float32);
   const Expr bytes = reshape(given, {columns, ceil_div(blocks, 2)});
   const Expr pairs = stack({map(Fn::And, bytes, 15), map(Fn::ShiftRight, bytes, 4)}, 2);
   return cast(slice(reshape(pairs, {columns, 2 * bytes.dim(1)}), 1, 0, blocks), DataType::Float32);

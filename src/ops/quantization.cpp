@@ -46,7 +46,8 @@ struct Linear {
     const Dim blocks = ceil_div(data.dim(axis), block);
     call.emitter().require_equal(parameter.dim(axis), blocks, "there must be one scale a block");
     if (!data.dim(axis).is_multiple_of(block) || parameter.rank() != data.rank())
-      return broadcastable_to(take(parameter, call.emitter().iota(data.dim(axis)) / block, axis), data.shape());
+      return broadcastable_to(take(parameter, call.emitter().iota(data.dim(axis)) / block, axis),
+                              data.shape());
     x = reshape(data, joined({data.dims(0, axis), {blocks, block}, data.dims(axis + 1)}));
     return broadcastable_to(unsqueeze(parameter, axis + 1), x.shape());
   }
@@ -81,7 +82,8 @@ Items quantize_linear(const Call& call) {
   if (const NarrowType* type = given.tensor ? given.narrow : call.narrow_type("output_dtype")) {
     codes = quantized_narrow(call, steps, zero_point, *type);
   } else {
-    codes = quantized(steps, zero_point, given.tensor ? given.tensor.type() : call.data_type("output_dtype", DataType::UInt8));
+    codes = quantized(steps, zero_point,
+                      given.tensor ? given.tensor.type() : call.data_type("output_dtype", DataType::UInt8));
   }
   return {Item(reshape(codes.tensor, call.input(0).shape()), codes.narrow)};
 }
@@ -142,7 +144,8 @@ Items qlinear_matmul(const Call& call) {
 Items qlinear_conv(const Call& call) {
   Expr sums = integer_conv(call, call.input(0), call.input(2), call.input(3), call.input(5));
   sums = cast(sums, DataType::Float32);
-  if (const Expr bias = call.optional_input(8)) sums = sums + cast(per_axis(bias, 1, sums.rank()), sums.type());
+  if (const Expr bias = call.optional_input(8))
+    sums = sums + cast(per_axis(bias, 1, sums.rank()), sums.type());
   const Expr input_scale = as_scalar(call.input(1));
   return {requantized(call, sums, input_scale, per_axis(call.input(4), 1, sums.rank()))};
 }

@@ -13,13 +13,17 @@ namespace {
 using ir::ScalarFn;
 using ir::Value;
 
-Tensor applied(const ir::Op& op, const Tensor& operand) { return ir::evaluate(op, std::span(&operand, 1)).front(); }
+Tensor applied(const ir::Op& op, const Tensor& operand) {
+  return ir::evaluate(op, std::span(&operand, 1)).front();
+}
 
 std::optional<Tensor> parameter(const Value* given, float fallback, int rank) {
-  const std::optional<Tensor> elements =
-      given != nullptr ? ir::evaluate_constant(given) : Tensor::copy_of(DataType::Float32, {}, std::vector{fallback});
+  const std::optional<Tensor> elements = given != nullptr
+                                             ? ir::evaluate_constant(given)
+                                             : Tensor::copy_of(DataType::Float32, {}, std::vector{fallback});
   if (!elements) return std::nullopt;
-  return elements->converted(DataType::Float32).reshaped(elements->rank() == 0 ? Extents(rank, 1) : elements->shape());
+  return elements->converted(DataType::Float32)
+      .reshaped(elements->rank() == 0 ? Extents(rank, 1) : elements->shape());
 }
 
 std::optional<CodedWeights> weights_of(const Dequantization& found) {
@@ -63,14 +67,17 @@ std::optional<Dequantization> as_dequantization(const Value* value) {
     value = source(value, 0);
   }
   found.is_float8 = comes_from(value, ScalarFn::DecodeFloat8);
-  const bool is_wide = value->element() == DataType::Float32 || (value->element() == DataType::Int32 && found.scale == nullptr);
-  if (!is_wide || value->shape() != shape || !(found.is_float8 || comes_from(value, ScalarFn::Cast))) return std::nullopt;
+  const bool is_wide = value->element() == DataType::Float32 ||
+                       (value->element() == DataType::Int32 && found.scale == nullptr);
+  if (!is_wide || value->shape() != shape || !(found.is_float8 || comes_from(value, ScalarFn::Cast)))
+    return std::nullopt;
   found.codes = source(value);
   return is_byte_integer(found.codes->element()) ? std::optional(found) : std::nullopt;
 }
 
 bool CodedWeights::is_per_index_of(int axis) const {
-  return scales.size() == 1 || (scales.size() == codes.shape()[axis] && scales.size() == scales.shape()[axis]);
+  return scales.size() == 1 ||
+         (scales.size() == codes.shape()[axis] && scales.size() == scales.shape()[axis]);
 }
 
 std::optional<CodedWeights> as_coded_weights(const Value* value) {

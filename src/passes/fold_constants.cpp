@@ -110,7 +110,9 @@ ConstantRules constant_rules(const ir::Graph& graph, ir::Recipes* recipes) {
   // Every pass has a copy of the rule, and they share one budget.
   const auto budget = std::make_shared<Budget>(constant_elements(graph));
   const auto folding = [recipes, budget](bool codes) {
-    return [=](Site& at) { return expands_codes(at.node()) == codes ? fold_constant(at, recipes, *budget) : nullptr; };
+    return [=](Site& at) {
+      return expands_codes(at.node()) == codes ? fold_constant(at, recipes, *budget) : nullptr;
+    };
   };
   return {{{"fold_constant", folding(false)}, {"fold_empty", fold_empty}}, {{"expand_codes", folding(true)}}};
 }

@@ -16,15 +16,18 @@ using ir::Value;
 
 bool quantizes(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
-  return map != nullptr && (map->fn == ScalarFn::Quantize || (map->fn == ScalarFn::Cast && map->to == DataType::Float8));
+  return map != nullptr &&
+         (map->fn == ScalarFn::Quantize || (map->fn == ScalarFn::Cast && map->to == DataType::Float8));
 }
 
-/// Whether the node's result follows a product, so that its last bits vary anyway, and is used only to be quantised.
+/// Whether the node's result follows a product, so that its last bits vary anyway, and is used only to be
+/// quantised.
 bool is_requantized(const Site& at) {
   if (at.result()->element() != DataType::Float32 || at.depth(at.operand(0)) == 0) return false;
   const ir::Node* user = sole_user(at.result());
   for (const ScalarFn fn : {ScalarFn::Round, ScalarFn::Add}) {
-    if (user != nullptr && is_any<ir::Map>(*user) && user->as<ir::Map>()->fn == fn) user = sole_user(user->result());
+    if (user != nullptr && is_any<ir::Map>(*user) && user->as<ir::Map>()->fn == fn)
+      user = sole_user(user->result());
   }
   return user != nullptr && quantizes(*user);
 }
@@ -32,7 +35,9 @@ bool is_requantized(const Site& at) {
 Value* quantize_by_multiplying(Site& at, const ir::Map&) {
   Any x;
   Scalar scale;
-  if (!match(at.result(), x / scale) || !is_requantized(at) || !std::isnormal(static_cast<float>(1 / scale.value))) return nullptr;
+  if (!match(at.result(), x / scale) || !is_requantized(at) ||
+      !std::isnormal(static_cast<float>(1 / scale.value)))
+    return nullptr;
   return at.map(ScalarFn::Mul, x, 1 / scale.value);
 }
 
@@ -42,7 +47,8 @@ bool absorbs_factor(const Value* x, int depth = 0) {
   if (is_constant(x)) return true;
   if (!comes_from<ir::Map>(x) || depth == kDeepest) return false;
   const ScalarFn fn = x->produced_by<ir::Map>()->fn;
-  if (fn == ScalarFn::Mul) return is_constant(source(x, 1)) && (x->use_count() == 1 || comes_from(source(x), ScalarFn::Cast));
+  if (fn == ScalarFn::Mul)
+    return is_constant(source(x, 1)) && (x->use_count() == 1 || comes_from(source(x), ScalarFn::Cast));
   return (fn == ScalarFn::Add || fn == ScalarFn::Max || fn == ScalarFn::Min) && x->use_count() == 1 &&
          absorbs_factor(source(x, 0), depth + 1) && absorbs_factor(source(x, 1), depth + 1);
 }
@@ -59,12 +65,16 @@ Value* absorb_output_scale(Site& at, const ir::Map&) {
   Any x;
   Scalar factor;
   if (!match(at.result(), x * factor) || !is_requantized(at) || !absorbs_factor(x)) return nullptr;
-  return factor.value >= 1 / kLargestFactor && factor.value <= kLargestFactor ? with_factor(at, x, factor.value) : nullptr;
+  return factor.value >= 1 / kLargestFactor && factor.value <= kLargestFactor
+             ? with_factor(at, x, factor.value)
+             : nullptr;
 }
 
 Value* rectify_by_saturating(Site& at, const ir::Map& op) {
   Any x;
-  return op.to == DataType::UInt8 && match(at.result(), call(ScalarFn::Quantize, maximum(x, 0))) ? at.add(op, {x}) : nullptr;
+  return op.to == DataType::UInt8 && match(at.result(), call(ScalarFn::Quantize, maximum(x, 0)))
+             ? at.add(op, {x})
+             : nullptr;
 }
 
 /// The parts' producers can then write bytes.
@@ -94,12 +104,14 @@ Value* merge_into_dequantization(Site& at, const ir::Map& op) {
   Any sum;
   Any scale;
   Any bias;
-  if ((op.fn != ScalarFn::Add && op.fn != ScalarFn::Mul) || !is_constant(at.operand(1)) || !is_per_channel(at.operand(1)))
+  if ((op.fn != ScalarFn::Add && op.fn != ScalarFn::Mul) || !is_constant(at.operand(1)) ||
+      !is_per_channel(at.operand(1)))
     return nullptr;
   const auto scaled = once(sum * constant(scale));
   const bool has_bias = match(at.operand(0), once(scaled + constant(bias)));
   if (!has_bias && (op.fn == ScalarFn::Add || !match(at.operand(0), scaled))) return nullptr;
-  if (!is_quantized_product(sum) || !is_per_channel(scale) || (has_bias && !is_per_channel(bias))) return nullptr;
+  if (!is_quantized_product(sum) || !is_per_channel(scale) || (has_bias && !is_per_channel(bias)))
+    return nullptr;
   const auto merged = [&](Value* given) { return at.map(op.fn, {given, at.operand(1)}); };
   Value* y = at.map(ScalarFn::Mul, {sum, op.fn == ScalarFn::Mul ? merged(scale) : scale});
   return has_bias ? at.map(ScalarFn::Add, {y, merged(bias)}) : y;

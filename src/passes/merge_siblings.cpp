@@ -35,8 +35,8 @@ bool is_mergeable_product(const ir::Node& node) {
     return false;
   }
   const Value* weights = node.operand(1);
-  return is_constant(weights) && (conv != nullptr || weights->rank() == 2) && is_float(node.result()->element()) &&
-         node.result()->shape().back().is_multiple_of(kAlignment);
+  return is_constant(weights) && (conv != nullptr || weights->rank() == 2) &&
+         is_float(node.result()->element()) && node.result()->shape().back().is_multiple_of(kAlignment);
 }
 
 std::optional<Branch> as_branch(const ir::Node& node) {
@@ -50,7 +50,8 @@ std::optional<Branch> as_branch(const ir::Node& node) {
     const auto& operands = user->operands();
     if (is_quantized_product(x) && match(user->result(), x * constant(term)) && is_per_channel(term)) {
       branch.scale = term;
-    } else if (is_linear && term.value == nullptr && match(user->result(), x + constant(term)) && is_per_channel(term)) {
+    } else if (is_linear && term.value == nullptr && match(user->result(), x + constant(term)) &&
+               is_per_channel(term)) {
       branch.bias = term;
     } else if (operands[0] == branch.result && std::all_of(operands.begin() + 1, operands.end(),
                                                            [](const Value* y) { return scalar_value(y); })) {
@@ -86,10 +87,13 @@ Value* copy_here(Site& at, const Value* constant) {
 Value* joined_terms(Site& at, const std::vector<Branch>& branches, Value* Branch::* term, double neutral) {
   std::vector<Value*> parts;
   for (const Branch& branch : branches) {
-    Value* given = branch.*term != nullptr ? copy_here(at, branch.*term) : at.scalar(at.result()->element(), neutral);
+    Value* given =
+        branch.*term != nullptr ? copy_here(at, branch.*term) : at.scalar(at.result()->element(), neutral);
     const Tensor zeros = Tensor::zeros(given->element(), {branch.width().constant()});
     given = reshaped(at, given, {product(given->shape())});
-    parts.push_back(given->shape().front() == branch.width() ? given : at.map(ScalarFn::Add, {at.constant(zeros), given}));
+    parts.push_back(given->shape().front() == branch.width()
+                        ? given
+                        : at.map(ScalarFn::Add, {at.constant(zeros), given}));
   }
   return at.concat(parts, 0);
 }
@@ -99,7 +103,8 @@ Value* build_merged(Site& at, const std::vector<Branch>& branches) {
   for (const Branch& branch : branches) weights.push_back(copy_here(at, branch.product->operand(1)));
   const int output_axis = is_any<ir::MatMul>(at.node()) ? 1 : 0;
   Value* merged = at.add(at.node().op(), {at.operand(0), at.concat(weights, output_axis)});
-  if (is_quantized_product(merged)) merged = at.map(ScalarFn::Mul, {merged, joined_terms(at, branches, &Branch::scale, 1)});
+  if (is_quantized_product(merged))
+    merged = at.map(ScalarFn::Mul, {merged, joined_terms(at, branches, &Branch::scale, 1)});
   // A bias of zeros is dropped again.
   merged = at.map(ScalarFn::Add, {merged, joined_terms(at, branches, &Branch::bias, 0)});
   for (const ir::Node* map : branches[0].activation) {

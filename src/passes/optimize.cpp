@@ -39,8 +39,10 @@ std::vector<Pass> pipeline(const ir::Graph& graph, const OptimizeOptions& option
   // Formulas are recognised before layout moves their parts, and products merge once their scales and biases
   // are in final form.
   return {
-      {"constant folding", combined({quantized_product_rules(options.reasons), constants.early, control_flow_rules()})},
-      {"simplification", combined({constants.late, broadcast_rules(), algebra_rules(), index_rules(), gather_rules()})},
+      {"constant folding",
+       combined({quantized_product_rules(options.reasons), constants.early, control_flow_rules()})},
+      {"simplification",
+       combined({constants.late, broadcast_rules(), algebra_rules(), index_rules(), gather_rules()})},
       {"recognition", combined({function_rules(), attention_rules()})},
       {"layout", combined({layout_rules(), window_rules(), attention_operand_rules()})},
       {"scale folding", combined({scale_rules(), requantization_rules()})},

@@ -13,7 +13,8 @@ void prune_weights(ir::Graph& graph) {
     const std::optional<std::int64_t> stride = ir::depth_stride(*node);
     const Tensor* weights = stride ? ir::known_constant(node->operand(1)) : nullptr;
     if (weights == nullptr || provably_less(node->operand(0)->shape().back(), kFewestChannels)) continue;
-    graph.set_operand(node, 1, ir::Builder(graph, node).constant(ir::pruned_to_two_of_four(*weights, *stride)));
+    graph.set_operand(node, 1,
+                      ir::Builder(graph, node).constant(ir::pruned_to_two_of_four(*weights, *stride)));
   }
   graph.erase_dead_nodes();
 }

@@ -24,8 +24,8 @@ constexpr std::int64_t kChannelUnit = 16;
 constexpr double kLeastRange = 0x1p-60;
 
 bool is_float_product(const Node& node) {
-  return is_any<ir::MatMul, ir::Conv, ir::ConvTranspose, ir::Attention>(node) && is_float(node.operand(0)->element()) &&
-         !is_quantized_product(node.result());
+  return is_any<ir::MatMul, ir::Conv, ir::ConvTranspose, ir::Attention>(node) &&
+         is_float(node.operand(0)->element()) && !is_quantized_product(node.result());
 }
 
 bool is_depthwise(const Node& node) {
@@ -73,11 +73,13 @@ bool is_non_negative(const Value* x, int depth = 0) {
   }
   if (const auto* softmax = x->produced_by<ir::Softmax>()) return !softmax->log;
   if (comes_from<ir::Concat, ir::Pad>(x)) return std::ranges::all_of(operands, holds);
-  return comes_from<ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Gather, ir::Pool, ir::Reduce>(x) && holds(source(x));
+  return comes_from<ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Gather, ir::Pool, ir::Reduce>(
+             x) &&
+         holds(source(x));
 }
 
-/// Whether `x` only joins or picks whole channels. Its operands are then quantised in its place, each with its
-/// own scale, so that it needs no layer to itself.
+/// Whether `x` only joins or picks whole channels. Its operands are then quantised in its place, each with
+/// its own scale, so that it needs no layer to itself.
 bool moves_channels(const Value* x) {
   const int last = x->rank() - 1;
   if (const auto* concat = x->produced_by<ir::Concat>()) {
@@ -88,7 +90,8 @@ bool moves_channels(const Value* x) {
   const auto* slice = x->produced_by<ir::Slice>();
   return slice != nullptr && slice->steps[last] == 1 && slice->starts[last].is_constant() &&
          source(x)->shape().back().is_constant() && x->shape().back().is_constant() &&
-         std::ranges::all_of(axis_range(0, last), [&](int axis) { return takes_all(*slice, source(x)->shape(), axis); });
+         std::ranges::all_of(axis_range(0, last),
+                             [&](int axis) { return takes_all(*slice, source(x)->shape(), axis); });
 }
 
 void collect_origins(Value* x, std::vector<Value*>& origins) {
@@ -114,7 +117,8 @@ class Quantizer {
   Reasons run() && {
     std::vector<Conversion> conversions;
     for (Node* node : graph_.nodes()) {
-      for (const ir::Graph& region : node->regions()) explain_float_products(region, "it is inside an If or a Loop", reasons_);
+      for (const ir::Graph& region : node->regions())
+        explain_float_products(region, "it is inside an If or a Loop", reasons_);
       if (!is_float_product(*node)) continue;
       if (const std::string reason = reason_against(*node); !reason.empty()) {
         note(*node, reason);
@@ -149,11 +153,13 @@ class Quantizer {
   }
 
   bool is_spared(const Node& node) const {
-    return std::ranges::any_of(node.sources, [&](const std::string& name) { return options_.spared_layers.contains(name); });
+    return std::ranges::any_of(
+        node.sources, [&](const std::string& name) { return options_.spared_layers.contains(name); });
   }
 
   std::string reason_against(const Node& product) const {
-    if (const std::string_view reason = reason_against_calibrating(product); !reason.empty()) return std::string(reason);
+    if (const std::string_view reason = reason_against_calibrating(product); !reason.empty())
+      return std::string(reason);
     if (is_spared(product)) return "the build options or the accuracy budget keep it so";
     for (const Value* origin : origins_of(product)) {
       const std::string name = calibration_name(origin);
@@ -165,7 +171,9 @@ class Quantizer {
 
   DataType input_type(const Node& product) const {
     const auto is_unsigned = [](const Value* origin) { return is_non_negative(origin); };
-    return options_.type == DataType::Int8 && std::ranges::all_of(origins_of(product), is_unsigned) ? DataType::UInt8 : options_.type;
+    return options_.type == DataType::Int8 && std::ranges::all_of(origins_of(product), is_unsigned)
+               ? DataType::UInt8
+               : options_.type;
   }
 
   ir::Builder builder_after(const Value* x) const {
@@ -221,18 +229,23 @@ class Quantizer {
       if (found == bytes_.end()) found = bytes_.find({x, DataType::Int8});
       if (found == bytes_.end() || moves_channels(x) || !feeds_convolution(found->second.codes)) continue;
       // Its readers are this node, and the one that quantises it.
-      if (x->is_output() || std::ranges::count_if(x->users(), [&](const Node* user) { return is_live(*user); }) != 2) continue;
+      if (x->is_output() ||
+          std::ranges::count_if(x->users(), [&](const Node* user) { return is_live(*user); }) != 2)
+        continue;
       ir::Builder builder(graph_, &node);
       builder.set_sources(node.sources);
       Value* steps = builder.cast(found->second.codes, DataType::Float32);
-      graph_.set_operand(&node, index, builder.cast(builder.map(ScalarFn::Mul, steps, found->second.scales.front()), x->element()));
+      graph_.set_operand(
+          &node, index,
+          builder.cast(builder.map(ScalarFn::Mul, steps, found->second.scales.front()), x->element()));
     }
   }
 
   /// Converted products, and the views that only they read, stay in the graph until the end.
   bool is_live(const Node& node) const {
     if (node.result_count() != 1 || !moves_channels(node.result())) return !converted_.contains(&node);
-    return node.result()->is_output() || std::ranges::any_of(node.result()->users(), [&](const Node* user) { return is_live(*user); });
+    return node.result()->is_output() ||
+           std::ranges::any_of(node.result()->users(), [&](const Node* user) { return is_live(*user); });
   }
 
   static bool feeds_convolution(const Value* codes) {
@@ -258,21 +271,25 @@ std::string_view reason_against_bytes(const Node& product) {
   if (conv == nullptr && weights.size() != 2) return "it multiplies batches of matrices";
   if (!provably_less_equal(depth_of(product), kMostTerms)) return "its sums might overflow an int32";
   if (conv == nullptr) return {};
-  if (conv->groups > 1 && (provably_less(weights.back(), kChannelUnit) || provably_less(weights.front(), conv->groups * kChannelUnit)))
+  if (conv->groups > 1 && (provably_less(weights.back(), kChannelUnit) ||
+                           provably_less(weights.front(), conv->groups * kChannelUnit)))
     return "its groups are too narrow to gain";
-  return provably_less_equal(weights.back(), kMostImageChannels) ? "it has too few input channels to gain" : "";
+  return provably_less_equal(weights.back(), kMostImageChannels) ? "it has too few input channels to gain"
+                                                                 : "";
 }
 
 bool has_quantized_products(const ir::Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node* node) {
-    return (node->result_count() > 0 && is_quantized_product(node->result())) || is_any<ir::PackedMatMul>(*node) ||
-           std::ranges::any_of(node->regions(), has_quantized_products);
+    return (node->result_count() > 0 && is_quantized_product(node->result())) ||
+           is_any<ir::PackedMatMul>(*node) || std::ranges::any_of(node->regions(), has_quantized_products);
   });
 }
 
 std::vector<Node*> quantizable_products(const ir::Graph& graph) {
   std::vector<Node*> nodes = graph.nodes();
-  std::erase_if(nodes, [](const Node* node) { return !is_float_product(*node) || !reason_against_calibrating(*node).empty(); });
+  std::erase_if(nodes, [](const Node* node) {
+    return !is_float_product(*node) || !reason_against_calibrating(*node).empty();
+  });
   return nodes;
 }
 
@@ -291,7 +308,8 @@ std::string name_of_inner_value(std::string_view layer) { return kiln::format("(
 
 Reasons quantize(ir::Graph& graph, const QuantizeOptions& options) {
   Reasons reasons = Quantizer(graph, options).run();
-  const Rules rules = combined({constant_rules(graph, nullptr).early, algebra_rules(), requantization_rules()});
+  const Rules rules =
+      combined({constant_rules(graph, nullptr).early, algebra_rules(), requantization_rules()});
   rewrite(graph, rules, std::numeric_limits<std::size_t>::max());
   return reasons;
 }

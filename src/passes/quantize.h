@@ -37,8 +37,8 @@ struct QuantizeOptions {
   std::set<std::string> spared_layers;
 };
 
-/// Converts weights with a scale for each output, and activations with one for each tensor. Gives the products
-/// that it left.
+/// Converts weights with a scale for each output, and activations with one for each tensor. Gives the
+/// products that it left.
 Reasons quantize(ir::Graph& graph, const QuantizeOptions& options);
 
 /// Gives `reason` to each float product that has none yet.

@@ -33,7 +33,8 @@ float largest_code(DataType type) {
   return type == DataType::Float8 ? Float8::kLargest : type == DataType::Int8 ? 127 : 255;
 }
 
-QuantizedWeights quantize_weights(const ir::Node& product, std::span<const float> input_scales, DataType type) {
+QuantizedWeights quantize_weights(const ir::Node& product, std::span<const float> input_scales,
+                                  DataType type) {
   const Tensor given = ir::known_constant(product.operand(1))->converted(DataType::Float32);
   const std::span<const float> weights = given.values<float>();
   std::vector<float> scales(product.result()->shape().back().constant());
@@ -48,9 +49,10 @@ QuantizedWeights quantize_weights(const ir::Node& product, std::span<const float
 
   Tensor codes(type, given.shape());
   const auto fill = [&]<class Code>(std::span<Code> to, Code (*nearest)(float)) {
-    for_each_weight(product, given.shape(), [&](std::int64_t index, std::int64_t output, std::int64_t channel) {
-      to[index] = nearest(weights[index] * input_scales[channel] / scales[output]);
-    });
+    for_each_weight(product, given.shape(),
+                    [&](std::int64_t index, std::int64_t output, std::int64_t channel) {
+                      to[index] = nearest(weights[index] * input_scales[channel] / scales[output]);
+                    });
   };
   if (type == DataType::Float8) {
     fill(codes.mutable_values<Float8>(), convert<Float8, float>);

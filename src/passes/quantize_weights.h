@@ -15,7 +15,8 @@ struct QuantizedWeights {
 
 /// The constant weights of a MatMul or Conv as int8 or Float8, for an input whose channels are in units of
 /// `input_scales`.
-QuantizedWeights quantize_weights(const ir::Node& product, std::span<const float> input_scales, DataType type);
+QuantizedWeights quantize_weights(const ir::Node& product, std::span<const float> input_scales,
+                                  DataType type);
 
 /// The code that stands for the end of a range.
 float largest_code(DataType type);

@@ -63,7 +63,8 @@ Value* codes_of(Site& at, const Value* value, const Dequantization& x) {
 Value* padded_for(Site& at, ir::Window& window, Value* codes, Value* fill) {
   ir::Pad pad = {Shape(codes->rank(), 0), Shape(codes->rank(), 0)};
   for (int axis = 0; axis < window.rank(); ++axis) {
-    const Dim end = (window.output[axis] - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1;
+    const Dim end =
+        (window.output[axis] - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1;
     pad.before[axis + 1] = std::exchange(window.pad_before[axis], 0);
     pad.after[axis + 1] = max(end - pad.before[axis + 1] - codes->shape()[axis + 1], 0);
   }
@@ -91,7 +92,8 @@ struct SignedWeights {
     }
     for (std::int64_t output = 0; output < outputs; ++output) {
       zeros[output] -= flip;
-      totals[output] = static_cast<float>(static_cast<double>(sums[output]) - static_cast<double>(depth) * zeros[output]);
+      totals[output] =
+          static_cast<float>(static_cast<double>(sums[output]) - static_cast<double>(depth) * zeros[output]);
     }
   }
 
@@ -105,7 +107,8 @@ struct SignedWeights {
 };
 
 /// sum((x - a) * (w - b)) is sum(x * w) - b * sum(x) - a * sum(w - b).
-Value* quantized_product(Site& at, const ir::Node& product, const Dequantization& x, const SignedWeights& weights) {
+Value* quantized_product(Site& at, const ir::Node& product, const Dequantization& x,
+                         const SignedWeights& weights) {
   ir::Op op = product.op();
   Value* codes = codes_of(at, product.operand(0), x);
   auto* conv = std::get_if<ir::Conv>(&op);
@@ -121,15 +124,19 @@ Value* quantized_product(Site& at, const ir::Node& product, const Dequantization
   if (weights.has_zero_points()) {
     Shape shape = product.operand(1)->shape();
     (conv != nullptr ? shape.front() : shape.back()) = 1;
-    const Tensor ones = Tensor::copy_of(DataType::Int8, evaluate(shape, {}), std::vector<std::int8_t>(kiln::product(shape).constant(), 1));
-    y = at.map(ScalarFn::Sub, {y, times(at.add(op, {codes, at.constant(ones)}), times(vector(weights.zeros), scales))});
+    const Tensor ones = Tensor::copy_of(DataType::Int8, evaluate(shape, {}),
+                                        std::vector<std::int8_t>(kiln::product(shape).constant(), 1));
+    y = at.map(ScalarFn::Sub,
+               {y, times(at.add(op, {codes, at.constant(ones)}), times(vector(weights.zeros), scales))});
   }
   if (x.zero == nullptr) return y;
-  return at.map(ScalarFn::Sub, {y, times(times(vector(weights.totals), scales), at.cast(x.zero, DataType::Float32))});
+  return at.map(ScalarFn::Sub,
+                {y, times(times(vector(weights.totals), scales), at.cast(x.zero, DataType::Float32))});
 }
 
 /// The float32 product of the node's codes, or else why there is none.
-Value* try_on_codes(Site& at, const ir::Node& product, const std::optional<CodedWeights>& weights, std::string_view& reason) {
+Value* try_on_codes(Site& at, const ir::Node& product, const std::optional<CodedWeights>& weights,
+                    std::string_view& reason) {
   const std::optional<Dequantization> x = as_dequantization(behind_views(product.operand(0)));
   const auto* conv = product.as<ir::Conv>();
   const int output_axis = conv != nullptr ? 0 : 1;
@@ -140,7 +147,8 @@ Value* try_on_codes(Site& at, const ir::Node& product, const std::optional<Coded
   if (const std::string_view why = reason_against_bytes(product); !why.empty()) return refuse(why);
   if (!weights) return refuse("its weights are not quantised constants, or can be refitted");
   if (!x) return refuse("its input is not quantised to 8 bits");
-  if (x->is_float8 != (weights->codes.type() == DataType::Float8)) return refuse("it mixes FP8 with integers");
+  if (x->is_float8 != (weights->codes.type() == DataType::Float8))
+    return refuse("it mixes FP8 with integers");
   if ((x->scale != nullptr && x->scale->rank() > 0) || !has_code_for_zero(*x))
     return refuse("its input has more than one scale, or a zero point that is no code");
   if (!weights->is_per_index_of(output_axis)) return refuse("the scales of its weights vary within a sum");
@@ -152,7 +160,9 @@ Value* try_on_codes(Site& at, const ir::Node& product, const std::optional<Coded
 
 /// [K, N] integer weights with float activations.
 Value* packed_product(Site& at, const CodedWeights& given) {
-  const auto by_column = [](const Tensor& x) { return ir::evaluate(ir::Transpose{{1, 0}}, std::span(&x, 1)).front(); };
+  const auto by_column = [](const Tensor& x) {
+    return ir::evaluate(ir::Transpose{{1, 0}}, std::span(&x, 1)).front();
+  };
   const std::int64_t depth = given.codes.shape().front();
   const std::int64_t columns = given.codes.shape().back();
   const std::int64_t blocks = given.scales.shape().front();
@@ -160,7 +170,8 @@ Value* packed_product(Site& at, const CodedWeights& given) {
 
   const Tensor codes = by_column(given.codes).converted(DataType::Int16);
   const auto [least, greatest] = std::ranges::minmax(codes.values<std::int16_t>());
-  const bool fits_nibbles = depth / blocks % 2 == 0 && (least < 0 ? least >= -8 && greatest < 8 : greatest < 16);
+  const bool fits_nibbles =
+      depth / blocks % 2 == 0 && (least < 0 ? least >= -8 && greatest < 8 : greatest < 16);
   const ir::PackedMatMul op = {fits_nibbles ? 4 : 8, depth / blocks};
   const int offset = least < 0 ? op.default_zero_point() : 0;
   Tensor packed = Tensor::zeros(DataType::UInt8, {columns, depth * op.bits / 8});
@@ -175,7 +186,8 @@ Value* packed_product(Site& at, const CodedWeights& given) {
     return ir::evaluate(ir::Broadcast{{columns, blocks}}, std::span(&transposed, 1)).front();
   };
   std::vector<Value*> operands = {at.operand(0), at.constant(packed), at.constant(per_block(given.scales))};
-  if (std::ranges::count(given.zeros.values<float>(), static_cast<float>(op.default_zero_point() - offset)) != given.zeros.size())
+  if (std::ranges::count(given.zeros.values<float>(), static_cast<float>(op.default_zero_point() - offset)) !=
+      given.zeros.size())
     operands.push_back(at.map(ScalarFn::Add, at.constant(per_block(given.zeros)), offset));
   return at.add(op, operands);
 }
@@ -198,11 +210,13 @@ Value* multiply_codes(Site& at, Reasons* reasons) {
 
 /// The sums of ONNX's integer products need be no finer than the float32 that they are cast to.
 Value* multiply_integers_as_floats(Site& at, const ir::Map& op) {
-  if (op.fn != ScalarFn::Cast || op.to != DataType::Float32 || at.operand()->element() != DataType::Int32) return nullptr;
+  if (op.fn != ScalarFn::Cast || op.to != DataType::Float32 || at.operand()->element() != DataType::Int32)
+    return nullptr;
   const Value* sums = at.operand();
   std::vector<const ir::Node*> views;
   for (; comes_from<ir::Transpose, ir::Reshape>(sums); sums = source(sums)) views.push_back(sums->producer());
-  if (!comes_from<ir::MatMul, ir::Conv>(sums) || !as_dequantization(behind_views(source(sums, 0)))) return nullptr;
+  if (!comes_from<ir::MatMul, ir::Conv>(sums) || !as_dequantization(behind_views(source(sums, 0))))
+    return nullptr;
   const ir::Node& product = *sums->producer();
   const std::optional<CodedWeights> weights = as_coded_weights(product.operand(1));
   std::string_view reason;
@@ -223,7 +237,8 @@ Value* drop_zero_point(Site& at, const ir::Map&) {
   if (!match(at.result(), cast(call(ScalarFn::Quantize, call(ScalarFn::Round, steps) + added)) - subtracted))
     return nullptr;
   const bool is_signed = source(at.operand(0))->element() == DataType::Int8;
-  if (added.value != subtracted.value || added.value != (is_signed ? -128 : 128) || !is_float(at.result()->element()))
+  if (added.value != subtracted.value || added.value != (is_signed ? -128 : 128) ||
+      !is_float(at.result()->element()))
     return nullptr;
   return at.cast(at.quantize(steps, is_signed ? DataType::UInt8 : DataType::Int8), at.result()->element());
 }

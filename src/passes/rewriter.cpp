@@ -114,7 +114,8 @@ class Sweep {
     }
     if (is_spatial || is_any<ir::MatMul, ir::PackedMatMul, ir::Attention>(node)) ++facts.depth;
     // Calibration goes by names, and these views are likely to vanish.
-    if (is_any<ir::Reshape, ir::Transpose>(node) && node.operand(0)->name.empty() && !is_constant(node.operand(0)))
+    if (is_any<ir::Reshape, ir::Transpose>(node) && node.operand(0)->name.empty() &&
+        !is_constant(node.operand(0)))
       node.operand(0)->name = node.result()->name;
     facts_.emplace(node.id(), facts);
     by_hash_.emplace(hash, &node);

@@ -75,8 +75,9 @@ struct Float8 {
   explicit operator float() const {
     const std::uint32_t code = bits & 0x7fU;
     const std::uint32_t magnitude = code == 0x7f ? 0x7fc00000
-                                    : code >= 8  ? (code << 20) + 0x3c000000
-                                                 : std::bit_cast<std::uint32_t>(static_cast<float>(code) * 0x1p-9F);
+                                    : code >= 8
+                                        ? (code << 20) + 0x3c000000
+                                        : std::bit_cast<std::uint32_t>(static_cast<float>(code) * 0x1p-9F);
     return std::bit_cast<float>(magnitude | ((bits & 0x80U) << 24));
   }
 };

@@ -79,7 +79,9 @@ bool makes_steps(const fuse::ScalarProgram& epilogue) {
                           std::ranges::any_of(arguments, follows_anchor));
     if (!from_anchor.back() || instruction.kind != Kind::Apply) continue;
     const ir::ScalarFn fn = instruction.fn;
-    if (fn == Quantize || fn == EncodeFloat8 || fn == Floor || fn == Ceil || fn == Round || fn == Sign || fn == Rem) return true;
+    if (fn == Quantize || fn == EncodeFloat8 || fn == Floor || fn == Ceil || fn == Round || fn == Sign ||
+        fn == Rem)
+      return true;
     if (fn == Cast && is_float(instruction.type) != is_float(epilogue.instructions[arguments[0]].type))
       return true;
     if (fn == Select && !follows_anchor(arguments[1]) && !follows_anchor(arguments[2])) return true;

@@ -13,7 +13,8 @@ namespace kilnexec {
 namespace {
 
 /// The inputs that the engine will be run on. Only an engine knows their shapes, so a quick one is built.
-std::vector<kiln::TensorMap> samples_for(const kiln::Network& network, kiln::BuildOptions settings, const Options& options) {
+std::vector<kiln::TensorMap> samples_for(const kiln::Network& network, kiln::BuildOptions settings,
+                                         const Options& options) {
   settings.tolerance.reset();
   settings.quantization = kiln::Quantization::None;
   settings.optimization_level = 0;
@@ -24,7 +25,8 @@ std::vector<kiln::TensorMap> samples_for(const kiln::Network& network, kiln::Bui
   std::vector<kiln::TensorMap> samples;
   const auto add = [&](const PerTensor<std::string>& files) {
     kiln::TensorMap& sample = samples.emplace_back();
-    for (const NamedTensor& input : make_inputs(draft, options.shapes, files)) sample[input.name] = input.stored;
+    for (const NamedTensor& input : make_inputs(draft, options.shapes, files))
+      sample[input.name] = input.stored;
   };
   for (const auto& [pair, files] : options.data) add(files.inputs);
   if (samples.empty()) add({});
@@ -49,12 +51,16 @@ void prepare_calibration(const kiln::Network& network, const Options& options, k
   std::error_code ignored;
   const bool reads_cache = quantizes && !cache.empty() && std::filesystem::exists(cache, ignored);
   const bool writes_cache = quantizes && !cache.empty() && !reads_cache;
-  if (writes_cache && !has_inputs) reject("--calib: there is no file '{}', and no --loadInputs to make it from", cache);
+  if (writes_cache && !has_inputs)
+    reject("--calib: there is no file '{}', and no --loadInputs to make it from", cache);
   if (writes_cache) check_destination("--calib", cache, options);
   if (settings.tolerance && !has_inputs)
-    warn("--tolerance is held on random inputs, which may be far from typical; give real ones with --loadInputs");
+    warn(
+        "--tolerance is held on random inputs, which may be far from typical; give real ones with "
+        "--loadInputs");
 
-  if (settings.tolerance || (quantizes && has_inputs && !reads_cache)) settings.calibration = samples_for(network, settings, options);
+  if (settings.tolerance || (quantizes && has_inputs && !reads_cache))
+    settings.calibration = samples_for(network, settings, options);
   settings.invents_ranges = !reads_cache;
   if (reads_cache) settings.ranges = read_ranges(cache);
   if (!writes_cache) return;

@@ -21,8 +21,9 @@ void write_json(const std::string& path, const Json& json) { write_file(path, {t
 
 std::string_view inspector_name_of(std::string_view type) {
   constexpr std::pair<std::string_view, std::string_view> kNames[] = {
-      {"float32", "Float"}, {"float16", "Half"}, {"bfloat16", "BFloat16"}, {"int8", "Int8"},
-      {"float8_e4m3fn", "FP8"}, {"uint8", "UInt8"},   {"int32", "Int32"},  {"int64", "Int64"},       {"bool", "Bool"}};
+      {"float32", "Float"}, {"float16", "Half"},      {"bfloat16", "BFloat16"},
+      {"int8", "Int8"},     {"float8_e4m3fn", "FP8"}, {"uint8", "UInt8"},
+      {"int32", "Int32"},   {"int64", "Int64"},       {"bool", "Bool"}};
   for (const auto& [ours, theirs] : kNames) {
     if (type == ours) return theirs;
   }

@@ -166,7 +166,9 @@ constexpr Flag kPrecision[] = {
     {"--calibPercentile", "PERCENT", Build, "The share of values that percentile keeps in range (99.99)",
      [](Options& o, const Argument& a) { o.build.calibration_percentile = a.amount(); }},
     {"--sparsity", kSparsities, Build, "Use 2:4 sparse kernels; force prunes the weights first (disable)",
-     [](Options& o, const Argument& a) { o.build.sparsity = static_cast<kiln::Sparsity>(a.choice(kSparsities)); }},
+     [](Options& o, const Argument& a) {
+       o.build.sparsity = static_cast<kiln::Sparsity>(a.choice(kSparsities));
+     }},
     {"--noTF32", "", Build, "Keep float32 matrix operands at full precision",
      [](Options& o, const Argument&) { o.build.allow_tf32 = false; }},
     {"--stronglyTyped", "", Build, "Keep the model's types, and refuse flags that change them",

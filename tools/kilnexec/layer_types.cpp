@@ -42,9 +42,9 @@ void check_entries(const TypesByLayer& wanted, const std::vector<std::string>& l
       warn("{}: there is no layer '{}'", wanted.flag, pattern);
     for (const std::string& type : types) {
       if (is_within_reach(type, settings)) continue;
-      const std::string fault =
-          text("{}: '{}' cannot be {}, since a layer is in fp32 or in the type of --fp16, --bf16, --int8 or --fp8",
-               wanted.flag, pattern, type);
+      const std::string fault = text(
+          "{}: '{}' cannot be {}, since a layer is in fp32 or in the type of --fp16, --bf16, --int8 or --fp8",
+          wanted.flag, pattern, type);
       if (constraints == Constraints::Obey) reject("{}; --precisionConstraints=prefer goes on", fault);
       warn("{}", fault);
     }
@@ -77,7 +77,8 @@ void LayerTypes::apply(const kiln::Network& network, kiln::BuildOptions& setting
       const std::vector<std::string>* types = types_of(layer, *wanted);
       if (types == nullptr) continue;
       if (std::ranges::count(*types, "fp32") > 0) settings.float32_layers.insert(layer);
-      if (std::ranges::count(*types, "fp16") + std::ranges::count(*types, "bf16") > 0) settings.unquantized_layers.insert(layer);
+      if (std::ranges::count(*types, "fp16") + std::ranges::count(*types, "bf16") > 0)
+        settings.unquantized_layers.insert(layer);
     }
   }
 }

@@ -24,8 +24,8 @@ struct LayerTypes {
   TypesByLayer precisions;
   TypesByLayer output_types;
 
-  /// Sets the layers that stay in float32, or are not quantised. A type that the build has no flag for is out of
-  /// reach.
+  /// Sets the layers that stay in float32, or are not quantised. A type that the build has no flag for is out
+  /// of reach.
   void apply(const kiln::Network& network, kiln::BuildOptions& settings) const;
 };
 

@@ -63,7 +63,8 @@ void check_precision(const Options& options) {
   const auto refuse = [](std::string_view flag) {
     reject("--stronglyTyped excludes {}: the model's own types decide the precision", flag);
   };
-  for (const char* flag : {"--fp16", "--bf16", "--best", "--int8", "--fp8", "--int4", "--calib", "--layerPrecisions", "--layerOutputTypes"}) {
+  for (const char* flag : {"--fp16", "--bf16", "--best", "--int8", "--fp8", "--int4", "--calib",
+                           "--layerPrecisions", "--layerOutputTypes"}) {
     if (options.has(flag)) refuse(flag);
   }
 }

@@ -49,7 +49,8 @@ Options read_words(std::span<const std::string> words) {
 
 Options parse_options(std::span<const std::string> words) {
   Options options = read_words(words);
-  if (options.has("--best") && options.has("--calib") && options.build.quantization == kiln::Quantization::None)
+  if (options.has("--best") && options.has("--calib") &&
+      options.build.quantization == kiln::Quantization::None)
     options.build.quantization = kiln::Quantization::Int8;
   check_options(options);
   answer_foreign_flags(options.foreign, options.has("--allowGPUFallback"));

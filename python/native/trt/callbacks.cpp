@@ -143,7 +143,9 @@ class PythonWriter final : public Implemented<IStreamWriter> {
 /// Python's classes share one base, so each gets the methods of the legacy one.
 class PythonCalibrator final : public Implemented<IInt8LegacyCalibrator, IInt8Calibrator> {
   double getQuantile() const noexcept override {
-    return guard([](const nb::object& self) { return nb::hasattr(self, "get_quantile") ? nb::cast<double>(self.attr("get_quantile")()) : 0.0; });
+    return guard([](const nb::object& self) {
+      return nb::hasattr(self, "get_quantile") ? nb::cast<double>(self.attr("get_quantile")()) : 0.0;
+    });
   }
   double getRegressionCutoff() const noexcept override { return 1; }
   const void* readHistogramCache(std::size_t& /*length*/) noexcept override { return nullptr; }

@@ -45,16 +45,21 @@ HWY_INLINE void quantize_row(Byte* to, Index columns, Value value) {
 #if HWY_TARGET == HWY_AVX2
   // The packing instructions work within halves of a register, so four vectors share one shuffle.
   for (; first + 4 * kLanes <= columns; first += 4 * kLanes) {
-    const auto whole = [&](int v) KILN_INLINE_LAMBDA { return nearest_integers<Byte>(value(first + v * kLanes, Whole{})).raw; };
+    const auto whole = [&](int v) KILN_INLINE_LAMBDA {
+      return nearest_integers<Byte>(value(first + v * kLanes, Whole{})).raw;
+    };
     const __m256i low = _mm256_packs_epi32(whole(0), whole(1));
     const __m256i high = _mm256_packs_epi32(whole(2), whole(3));
-    const __m256i bytes = static_cast<Byte>(-1) < 0 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + first), _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    const __m256i bytes =
+        static_cast<Byte>(-1) < 0 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + first),
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
 #endif
   for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
     Byte bytes[kLanes];
-    const auto shorts = hn::DemoteTo(kByteLanes<std::int16_t>, nearest_integers<Byte>(value(first + c, lanes)));
+    const auto shorts =
+        hn::DemoteTo(kByteLanes<std::int16_t>, nearest_integers<Byte>(value(first + c, lanes)));
     hn::StoreU(hn::DemoteTo(kByteLanes<Byte>, shorts), kByteLanes<Byte>, bytes);
     __builtin_memcpy(to + first + c, bytes, static_cast<std::size_t>(lanes.count));
   });
@@ -65,7 +70,8 @@ void widen_block(const Block* arguments, const Block& result, Index rows, Index 
   for (Index r = 0; r < rows; ++r) {
     const Byte* const from = row_of<Byte>(arguments[0], r);
     float* const to = row_of<float>(result, r);
-    for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA { lanes.store(load_bytes(from + c, lanes), to + c); });
+    for_each_vector(columns, [&](Index c, auto lanes)
+                                 KILN_INLINE_LAMBDA { lanes.store(load_bytes(from + c, lanes), to + c); });
   }
 }
 
@@ -73,11 +79,14 @@ template <class Byte>
 void quantize_block(const Block* arguments, const Block& result, Index rows, Index columns) {
   for (Index r = 0; r < rows; ++r) {
     const float* const from = row_of<float>(arguments[0], r);
-    quantize_row(row_of<Byte>(result, r), columns, [from](Index c, auto lanes) KILN_INLINE_LAMBDA { return lanes.load(from + c); });
+    quantize_row(row_of<Byte>(result, r), columns,
+                 [from](Index c, auto lanes) KILN_INLINE_LAMBDA { return lanes.load(from + c); });
   }
 }
 
-BlockFunction widen_bytes(bool are_signed) { return are_signed ? widen_block<std::int8_t> : widen_block<std::uint8_t>; }
+BlockFunction widen_bytes(bool are_signed) {
+  return are_signed ? widen_block<std::int8_t> : widen_block<std::uint8_t>;
+}
 
 BlockFunction quantize_bytes(bool are_signed) {
   return are_signed ? quantize_block<std::int8_t> : quantize_block<std::uint8_t>;
@@ -87,17 +96,23 @@ BlockFunction quantize_bytes(bool are_signed) {
 HWY_INLINE void split_nibbles(const std::uint8_t* codes, std::uint8_t* to) {
   constexpr hn::Rebind<std::uint16_t, Floats> kPairs;
   const auto pairs = hn::PromoteTo(kPairs, hn::LoadU(kByteLanes<std::uint8_t>, codes));
-  hn::StoreU(hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kPairs, 0x0f0f)), kPairs, reinterpret_cast<std::uint16_t*>(to));
+  hn::StoreU(hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kPairs, 0x0f0f)), kPairs,
+             reinterpret_cast<std::uint16_t*>(to));
 }
 
 void expand_column(const PackedColumn& given, float* weights) {
   const PackedColumn column = given;
   const std::uint8_t* codes = column.codes;
-  for (Index block = 0; block < column.blocks; ++block, weights += column.block, codes += column.block * column.bits / 8) {
+  for (Index block = 0; block < column.blocks;
+       ++block, weights += column.block, codes += column.block * column.bits / 8) {
     const Vector scale = splat(column.scales[block]);
-    const Vector zero_point = splat(column.zero_points != nullptr ? column.zero_points[block] : static_cast<float>(1 << (column.bits - 1)));
+    const Vector zero_point =
+        splat(column.zero_points != nullptr ? column.zero_points[block]
+                                            : static_cast<float>(1 << (column.bits - 1)));
     const auto expand = [&](const std::uint8_t* bytes, Index count, float* to) KILN_INLINE_LAMBDA {
-      for_each_vector(count, [&](Index i, auto lanes) KILN_INLINE_LAMBDA { lanes.store((load_bytes(bytes + i, lanes) - zero_point) * scale, to + i); });
+      for_each_vector(count, [&](Index i, auto lanes) KILN_INLINE_LAMBDA {
+        lanes.store((load_bytes(bytes + i, lanes) - zero_point) * scale, to + i);
+      });
     };
     if (column.bits == 8) {
       expand(codes, column.block, weights);

@@ -47,7 +47,8 @@ void multiply_integer_tile(const IntegerGemm& gemm, Index row, const char* upcom
   std::int32_t* const corner = gemm.sums + row * gemm.sums_stride;
   const Index stride = gemm.sums_stride;
   KILN_UNROLL for (int r = 0; r < Rows; ++r) {
-    KILN_UNROLL for (int v = 0; v < Vectors; ++v) hn::StoreU(sums[r][v], kIntegers, corner + r * stride + v * kLanes);
+    KILN_UNROLL for (int v = 0; v < Vectors; ++v)
+        hn::StoreU(sums[r][v], kIntegers, corner + r * stride + v * kLanes);
   }
 }
 
@@ -72,7 +73,8 @@ void integer_gemm(const IntegerGemm& gemm) {
 }
 
 template <class Words>
-constexpr IntegerKernels kIntegerKernels = {Words::kDepth, kIntegerPanelVectors, kIntegerTileRows, integer_gemm<Words>, Words::stage};
+constexpr IntegerKernels kIntegerKernels = {Words::kDepth, kIntegerPanelVectors, kIntegerTileRows,
+                                            integer_gemm<Words>, Words::stage};
 
 }  // namespace
 }  // namespace kiln::cpu::simd

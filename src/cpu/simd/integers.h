@@ -15,7 +15,8 @@ using ShortVector = hn::Vec<decltype(kShorts)>;
 
 template <class Byte>
 HWY_INLINE ShortVector load_as_shorts(const std::uint8_t* bytes) {
-  return hn::PromoteTo(kShorts, hn::LoadU(hn::Rebind<Byte, decltype(kShorts)>(), reinterpret_cast<const Byte*>(bytes)));
+  return hn::PromoteTo(
+      kShorts, hn::LoadU(hn::Rebind<Byte, decltype(kShorts)>(), reinterpret_cast<const Byte*>(bytes)));
 }
 
 struct TwoShorts {
@@ -24,7 +25,8 @@ struct TwoShorts {
   static HWY_INLINE void add_products(IntegerVector& sums, IntegerVector a, IntegerVector b) {
 #if HWY_ARCH_X86
     IntegerVector unused = hn::Zero(kIntegers);
-    const IntegerVector products = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b), unused, unused);
+    const IntegerVector products = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(kShorts, a),
+                                                                 hn::BitCast(kShorts, b), unused, unused);
     // Left to itself, GCC starts all products first, and copies the sums from register to register.
     if constexpr (kLanes > 4) {
       asm volatile("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(products.raw));
@@ -41,7 +43,8 @@ struct TwoShorts {
   template <class Byte>
   static HWY_INLINE void widen(const std::uint8_t* bytes, Index count, std::int16_t* to) {
     Index i = 0;
-    for (; i + kShortLanes <= count; i += kShortLanes) hn::StoreU(load_as_shorts<Byte>(bytes + i), kShorts, to + i);
+    for (; i + kShortLanes <= count; i += kShortLanes)
+      hn::StoreU(load_as_shorts<Byte>(bytes + i), kShorts, to + i);
     for (; i < count; ++i) to[i] = static_cast<std::int16_t>(int{static_cast<Byte>(bytes[i])});
   }
 
@@ -52,7 +55,8 @@ struct TwoShorts {
 };
 
 template <class Byte>
-HWY_INLINE void transform_bytes(const std::uint8_t* const* pixels, Index channels, std::int16_t* points, Index point_stride) {
+HWY_INLINE void transform_bytes(const std::uint8_t* const* pixels, Index channels, std::int16_t* points,
+                                Index point_stride) {
   for (Index c = 0; c < channels; c += kShortLanes) {
     ShortVector lines[4][4];
     KILN_UNROLL for (int y = 0; y < 4; ++y) {
@@ -64,23 +68,28 @@ HWY_INLINE void transform_bytes(const std::uint8_t* const* pixels, Index channel
       lines[y][3] = d[1] - d[3];
     }
     KILN_UNROLL for (int x = 0; x < 4; ++x) {
-      const ShortVector down[] = {lines[0][x] - lines[2][x], lines[1][x] + lines[2][x], lines[2][x] - lines[1][x], lines[1][x] - lines[3][x]};
-      KILN_UNROLL for (int y = 0; y < 4; ++y) hn::StoreU(down[y], kShorts, points + (4 * y + x) * point_stride + c);
+      const ShortVector down[] = {lines[0][x] - lines[2][x], lines[1][x] + lines[2][x],
+                                  lines[2][x] - lines[1][x], lines[1][x] - lines[3][x]};
+      KILN_UNROLL for (int y = 0; y < 4; ++y)
+          hn::StoreU(down[y], kShorts, points + (4 * y + x) * point_stride + c);
     }
   }
 }
 
-void integer_winograd_input(const std::uint8_t* const* pixels, bool are_signed, Index channels, std::int16_t* points, Index point_stride) {
+void integer_winograd_input(const std::uint8_t* const* pixels, bool are_signed, Index channels,
+                            std::int16_t* points, Index point_stride) {
   are_signed ? transform_bytes<std::int8_t>(pixels, channels, points, point_stride)
              : transform_bytes<std::uint8_t>(pixels, channels, points, point_stride);
 }
 
-void integer_winograd_output(const std::int32_t* points, Index point_stride, Index channels, std::int32_t* const* pixels) {
+void integer_winograd_output(const std::int32_t* points, Index point_stride, Index channels,
+                             std::int32_t* const* pixels) {
   for (Index c = 0; c < channels; c += kLanes) {
     IntegerVector lines[4][2];
     KILN_UNROLL for (int y = 0; y < 4; ++y) {
       IntegerVector m[4];
-      KILN_UNROLL for (int x = 0; x < 4; ++x) m[x] = hn::LoadU(kIntegers, points + (4 * y + x) * point_stride + c);
+      KILN_UNROLL for (int x = 0; x < 4; ++x) m[x] =
+          hn::LoadU(kIntegers, points + (4 * y + x) * point_stride + c);
       lines[y][0] = m[0] + m[1] + m[2];
       lines[y][1] = m[1] - m[2] - m[3];
     }
@@ -92,10 +101,13 @@ void integer_winograd_output(const std::int32_t* points, Index point_stride, Ind
 }
 
 /// The sums are readable in whole vectors.
-void finish_sums(const std::int32_t* sums, Index stride, Index rows, Index columns, const Destination& destination) {
+void finish_sums(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                 const Destination& destination) {
   constexpr int kWide = 4;
   const Destination to = destination;
-  const auto at = [&](Index r, Index c) KILN_INLINE_LAMBDA { return hn::ConvertTo(kFloats, hn::LoadU(kIntegers, sums + r * stride + c)); };
+  const auto at = [&](Index r, Index c) KILN_INLINE_LAMBDA {
+    return hn::ConvertTo(kFloats, hn::LoadU(kIntegers, sums + r * stride + c));
+  };
   for (Index r = 0; r < rows; ++r) {
     Index first = 0;
     for (; first + kWide * kLanes <= columns; first += kWide * kLanes) {
@@ -103,7 +115,9 @@ void finish_sums(const std::int32_t* sums, Index stride, Index rows, Index colum
       KILN_UNROLL for (int v = 0; v < kWide; ++v) tile.at[0][v] = at(r, first + v * kLanes);
       tile.finish(to, r, first, Whole{});
     }
-    for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA { finish_vector(at(r, first + c), to, r, first + c, lanes); });
+    for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
+      finish_vector(at(r, first + c), to, r, first + c, lanes);
+    });
   }
 }
 

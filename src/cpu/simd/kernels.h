@@ -62,7 +62,8 @@ struct Gemm {
   Destination to;
 };
 
-/// Rows of A times one panel of B, in integers. Both are words, each of which holds neighbours along the depth.
+/// Rows of A times one panel of B, in integers. Both are words, each of which holds neighbours along the
+/// depth.
 struct IntegerGemm {
   const std::uint32_t* a = nullptr;
   Index a_stride = 0;
@@ -81,7 +82,8 @@ struct IntegerGemm {
 };
 
 struct IntegerKernels {
-  /// With 2, words hold int16s. With 4, those of A hold uint8s, which are an int8 plus 128, and those of B int8s.
+  /// With 2, words hold int16s. With 4, those of A hold uint8s, which are an int8 plus 128, and those of B
+  /// int8s.
   int word_depth;
   int max_panel_vectors;
   int tile_rows;
@@ -200,10 +202,12 @@ struct WinogradTransforms {
                  Index line, const Destination& to);
 };
 
-/// F(2 x 2, 3 x 3) on bytes, whose transformed tiles are int16s, and on weights that are four times their size.
+/// F(2 x 2, 3 x 3) on bytes, whose transformed tiles are int16s, and on weights that are four times their
+/// size.
 struct IntegerWinogradTransforms {
   /// `pixels` has the 16 pixels of an input tile.
-  void (*input)(const std::uint8_t* const* pixels, bool are_signed, Index channels, std::int16_t* points, Index point_stride);
+  void (*input)(const std::uint8_t* const* pixels, bool are_signed, Index channels, std::int16_t* points,
+                Index point_stride);
   /// Writes whole vectors to the four `pixels` of an output tile.
   void (*output)(const std::int32_t* points, Index point_stride, Index channels, std::int32_t* const* pixels);
 };
@@ -239,7 +243,8 @@ struct Kernels {
   IntegerKernels integers;
   IntegerWinogradTransforms integer_winograd;
   /// `finish`, for integers.
-  void (*finish_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns, const Destination& to);
+  void (*finish_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                      const Destination& to);
   /// Writes all its blocks.
   void (*expand_column)(const PackedColumn& column, float* weights);
 

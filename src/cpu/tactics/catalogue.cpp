@@ -10,9 +10,10 @@ namespace kiln::cpu {
 namespace {
 
 constexpr std::array kFamilies = {
-    &kLinksFamily,      &kDepthFirstFamily, &kMapFamily,    &kReduceFamily,   &kRowsFamily,
-    &kStatisticsFamily, &kDepthwiseFamily,  &kGemmFamily,   &kWinogradFamily, &kConvTransposeFamily,
-    &kIntegerGemmFamily, &kIntegerWinogradFamily, &kPackedGemmFamily, &kPoolFamily,       &kAttentionFamily,  &kScalarFamily, &kIrregularFamily};
+    &kLinksFamily,       &kDepthFirstFamily,      &kMapFamily,        &kReduceFamily,   &kRowsFamily,
+    &kStatisticsFamily,  &kDepthwiseFamily,       &kGemmFamily,       &kWinogradFamily, &kConvTransposeFamily,
+    &kIntegerGemmFamily, &kIntegerWinogradFamily, &kPackedGemmFamily, &kPoolFamily,     &kAttentionFamily,
+    &kScalarFamily,      &kIrregularFamily};
 
 const Family& plain_family(const fuse::Problem& problem, const Target& target) {
   const auto found =

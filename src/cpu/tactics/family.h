@@ -9,8 +9,8 @@
 
 namespace kiln::cpu {
 
-/// Rearranges an anchor's second input, its weights, into the 32-bit words that a kernel streams through. That is
-/// done once for constants, and else at the start of each run.
+/// Rearranges an anchor's second input, its weights, into the 32-bit words that a kernel streams through.
+/// That is done once for constants, and else at the start of each run.
 class Packer {
  public:
   virtual ~Packer() = default;
@@ -93,7 +93,6 @@ extern const Family kIrregularFamily;
 void plan_packing(Plan& plan, const Link& link);
 /// Plans the links of a chain one after another.
 void plan_links(Plan& plan, const Request& request);
-
 
 /// Whether the problem has this anchor, and computes in float32 from float32 weights.
 template <class Anchor>

@@ -15,8 +15,8 @@ struct Image {
 /// The plan's x: where it lies if that has the form of an Image, else a copy.
 Image image_of(Plan& plan, DataType type = DataType::Float32);
 
-/// A dense float32 copy of the plan's x whose last spatial axis starts with `before` zeros, and is cut or filled with
-/// zeros to `width`.
+/// A dense float32 copy of the plan's x whose last spatial axis starts with `before` zeros, and is cut or
+/// filled with zeros to `width`.
 Image padded_image_of(Plan& plan, Index before, Index width);
 
 }  // namespace kiln::cpu

@@ -16,22 +16,27 @@ class IntegerPacker final : public Packer {
         rows_(1 + ceil_div(matrices_.depth, word_depth_)),
         offset_of_rows_(word_depth_ == 4 && has_signed_rows(problem) ? 128 : 0) {}
 
-  Index packed_size() const override { return element_count(matrices_.batch_shape) * rows_ * panels_.padded_columns(); }
+  Index packed_size() const override {
+    return element_count(matrices_.batch_shape) * rows_ * panels_.padded_columns();
+  }
   Index task_count() const override { return element_count(matrices_.batch_shape) * panels_.size(); }
 
   void pack(const void* weights, float* packed, Index task) const override {
     const Index matrix = task / panels_.size();
     const Range columns = panels_[task % panels_.size()];
     const Index width = panels_.width_of(columns);
-    const auto* const first = static_cast<const std::int8_t*>(weights) + offset_of(matrix, matrices_.batch_shape, matrices_.batch_strides);
-    auto* const panel = reinterpret_cast<std::uint32_t*>(packed) + (matrix * panels_.padded_columns() + columns.begin) * rows_;
+    const auto* const first = static_cast<const std::int8_t*>(weights) +
+                              offset_of(matrix, matrices_.batch_shape, matrices_.batch_strides);
+    auto* const panel = reinterpret_cast<std::uint32_t*>(packed) +
+                        (matrix * panels_.padded_columns() + columns.begin) * rows_;
     std::fill_n(panel, rows_ * width, 0);
     const Index bits = 32 / word_depth_;
     for (Index k = 0; k < matrices_.depth; ++k) {
       std::uint32_t* const words = panel + (1 + k / word_depth_) * width;
       const Index shift = k % word_depth_ * bits;
       for (Index c = 0; c < columns.size(); ++c) {
-        const auto weight = static_cast<std::uint32_t>(int{first[k * matrices_.depth_stride + (columns.begin + c) * matrices_.column_stride]});
+        const auto weight = static_cast<std::uint32_t>(
+            int{first[k * matrices_.depth_stride + (columns.begin + c) * matrices_.column_stride]});
         words[c] |= (weight & ((1U << bits) - 1)) << shift;
         panel[c] -= offset_of_rows_ * weight;
       }
@@ -69,22 +74,24 @@ class IntegerGemmPass final : public Pass {
     const Partition::Task task = partition_[index];
     stage_rows(frame, task);
     const std::uint32_t* const matrix =
-        frame.operand<std::uint32_t>(weights_) + source_->matrix_of(task.batch) * panels_.padded_columns() * (1 + words_);
+        frame.operand<std::uint32_t>(weights_) +
+        source_->matrix_of(task.batch) * panels_.padded_columns() * (1 + words_);
     const Index first_row = task.batch * size_.rows + task.rows.begin;
-    strips_.run(frame, {first_row, first_row + task.rows.size()}, task.panels, [&](Index number, std::int32_t* sums) {
-      const Panel& panel = strips_[number];
-      const std::uint32_t* const packed = matrix + panel.weights_offset;
-      kernels_.gemm({.a = frame[staged_] + panel.group * words_,
-                     .a_stride = row_stride_,
-                     .words = words_,
-                     .b = packed + panel.width,
-                     .rows = task.rows.size(),
-                     .columns = panel.width,
-                     .initial = packed,
-                     .sums = sums,
-                     .sums_stride = strips_.stride(),
-                     .upcoming = packed + panel.width * (1 + words_)});
-    });
+    strips_.run(frame, {first_row, first_row + task.rows.size()}, task.panels,
+                [&](Index number, std::int32_t* sums) {
+                  const Panel& panel = strips_[number];
+                  const std::uint32_t* const packed = matrix + panel.weights_offset;
+                  kernels_.gemm({.a = frame[staged_] + panel.group * words_,
+                                 .a_stride = row_stride_,
+                                 .words = words_,
+                                 .b = packed + panel.width,
+                                 .rows = task.rows.size(),
+                                 .columns = panel.width,
+                                 .initial = packed,
+                                 .sums = sums,
+                                 .sums_stride = strips_.stride(),
+                                 .upcoming = packed + panel.width * (1 + words_)});
+                });
   }
 
  private:
@@ -93,8 +100,9 @@ class IntegerGemmPass final : public Pass {
     const Index rows_in_cache = plan.target().cache_bytes / 2 / (row_stride_ * Index{sizeof(std::uint32_t)});
     const bool by_columns = tactic.get("by_columns") != 0;
     const Index threads = plan.target().threads;
-    const Index tasks = plan.tasks_for(product_cycles(plan.simd(), size_.batches * std::max<Index>(size_.rows, 3),
-                                                      size_.groups * panels_.padded_columns(), words_));
+    const Index tasks =
+        plan.tasks_for(product_cycles(plan.simd(), size_.batches * std::max<Index>(size_.rows, 3),
+                                      size_.groups * panels_.padded_columns(), words_));
     return {size_.batches,
             size_.rows,
             count,
@@ -113,10 +121,12 @@ class IntegerGemmPass final : public Pass {
     source_->find_rows(frame, task.batch, task.rows, table);
     const Index tap_bytes = size_.depth * 4 / kernels_.word_depth;
     for (Index row = 0; row < rows; ++row) {
-      for (Index group = strips_[task.panels.begin].group; group <= strips_[task.panels.end - 1].group; ++group) {
+      for (Index group = strips_[task.panels.begin].group; group <= strips_[task.panels.end - 1].group;
+           ++group) {
         auto* const to = reinterpret_cast<std::byte*>(frame[staged_] + row * row_stride_ + group * words_);
         for (Index tap = 0; tap < size_.taps; ++tap)
-          kernels_.stage(table[tap * rows + row] + group * size_.depth, is_signed_, size_.depth, to + tap * tap_bytes);
+          kernels_.stage(table[tap * rows + row] + group * size_.depth, is_signed_, size_.depth,
+                         to + tap * tap_bytes);
       }
     }
   }
@@ -162,11 +172,13 @@ constexpr std::array<Parameter, 2> kParameters = {{{"rows", 1, 4096}, {"by_colum
 const Family kIntegerGemmFamily = {
     .name = "integer_gemm",
     .parameters = kParameters,
-    .accepts = [](const fuse::Problem& problem, const Target&) { return is_of_bytes<ir::MatMul>(problem) || is_of_bytes<ir::Conv>(problem); },
+    .accepts =
+        [](const fuse::Problem& problem, const Target&) {
+          return is_of_bytes<ir::MatMul>(problem) || is_of_bytes<ir::Conv>(problem);
+        },
     .plan = [](Plan& plan, const Request& request) { plan.add<IntegerGemmPass>(request); },
-    .packer = [](const fuse::Problem& problem, const tune::Tactic&, const Target& target) -> std::unique_ptr<Packer> {
-      return std::make_unique<IntegerPacker>(problem, target);
-    },
+    .packer = [](const fuse::Problem& problem, const tune::Tactic&, const Target& target)
+        -> std::unique_ptr<Packer> { return std::make_unique<IntegerPacker>(problem, target); },
     .default_tactic = [] { return integer_gemm_tactic(kFewRows, false); },
     .propose = propose_integer_gemm,
 };

@@ -13,7 +13,9 @@ bool is_of_bytes(const fuse::Problem& problem) {
   return problem.anchor_as<Anchor>() != nullptr && problem.type_of(problem.inputs[1]) == DataType::Int8;
 }
 
-inline bool has_signed_rows(const fuse::Problem& problem) { return problem.type_of(problem.inputs[0]) == DataType::Int8; }
+inline bool has_signed_rows(const fuse::Problem& problem) {
+  return problem.type_of(problem.inputs[0]) == DataType::Int8;
+}
 
 /// An odd number of cache lines, in words, which spreads neighbouring rows over the cache's sets.
 inline Index skewed_words(Index words) { return (ceil_div(words, 16) | 1) * 16; }
@@ -32,7 +34,8 @@ class SumStrips {
   void run(const Frame& frame, Range rows, Range panels, const Compute& compute) const {
     for (Index first = panels.begin, next = first; first < panels.end; first = next) {
       const Index column = panels_[first].columns.begin;
-      for (; next < panels.end && panels_[next].columns.begin + panels_[next].width <= column + stride_; ++next)
+      for (; next < panels.end && panels_[next].columns.begin + panels_[next].width <= column + stride_;
+           ++next)
         compute(next, frame[sums_] + panels_[next].columns.begin - column);
       finish(frame, {rows.begin, rows.size(), column, panels_[next - 1].columns.end - column});
     }

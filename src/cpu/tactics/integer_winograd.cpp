@@ -1,5 +1,5 @@
-// 3x3 convolution of bytes by Winograd's F(2 x 2, 3 x 3). With the weights four times their size, every step is
-// in whole numbers, so the sums are exactly those of a direct convolution.
+// 3x3 convolution of bytes by Winograd's F(2 x 2, 3 x 3). With the weights four times their size, every step
+// is in whole numbers, so the sums are exactly those of a direct convolution.
 
 #include "cpu/sliding_window.h"
 #include "cpu/tactics/image.h"
@@ -30,12 +30,18 @@ class IntegerWinogradPacker final : public Packer {
     std::fill_n(panel, kPoints * channels_ / 2 * width, 0);
     for (Index channel = 0; channel < channels_; ++channel) {
       for (Index column = 0; column < outputs.size(); ++column) {
-        const std::int8_t* const filter = static_cast<const std::int8_t*>(weights) + (outputs.begin + column) * 9 * channels_ + channel;
-        const auto line = [&](Index y) { return transformed(filter[3 * y * channels_], filter[(3 * y + 1) * channels_], filter[(3 * y + 2) * channels_]); };
+        const std::int8_t* const filter =
+            static_cast<const std::int8_t*>(weights) + (outputs.begin + column) * 9 * channels_ + channel;
+        const auto line = [&](Index y) {
+          return transformed(filter[3 * y * channels_], filter[(3 * y + 1) * channels_],
+                             filter[(3 * y + 2) * channels_]);
+        };
         const std::array lines = {line(0), line(1), line(2)};
         for (Index point = 0; point < kPoints; ++point) {
-          const int weight = transformed(lines[0][point % 4], lines[1][point % 4], lines[2][point % 4])[point / 4];
-          panel[(point * channels_ + channel) / 2 * width + column] |= std::uint32_t{static_cast<std::uint16_t>(weight)} << (channel % 2 * 16);
+          const int weight =
+              transformed(lines[0][point % 4], lines[1][point % 4], lines[2][point % 4])[point / 4];
+          panel[(point * channels_ + channel) / 2 * width + column] |=
+              std::uint32_t{static_cast<std::uint16_t>(weight)} << (channel % 2 * 16);
         }
       }
     }
@@ -79,17 +85,19 @@ class IntegerWinogradPass final : public Pass {
     const Range lines = task.rows;
     for (Index line = lines.begin; line < lines.end; ++line)
       transform_inputs(frame, line, frame[inputs_] + (line - lines.begin) * tiles_across_ * tile_stride_);
-    strips_.run(frame, {first_row(lines.begin), first_row(lines.end)}, task.panels, [&](Index number, std::int32_t* sums) {
-      multiply(frame, lines.size() * tiles_across_, strips_[number]);
-      transform_outputs(frame, lines, strips_[number].width, sums);
-    });
+    strips_.run(frame, {first_row(lines.begin), first_row(lines.end)}, task.panels,
+                [&](Index number, std::int32_t* sums) {
+                  multiply(frame, lines.size() * tiles_across_, strips_[number]);
+                  transform_outputs(frame, lines, strips_[number].width, sums);
+                });
   }
 
  private:
   Partition partition(const Plan& plan, const tune::Tactic& tactic) const {
     const Index lines = image_.view.shape.front().constant() * tiles_down_;
     const Index threads = plan.target().threads;
-    const Index tasks = plan.tasks_for(product_cycles(simd_, lines * tiles_across_, panels_.padded_columns(), kPoints * words_));
+    const Index tasks = plan.tasks_for(
+        product_cycles(simd_, lines * tiles_across_, panels_.padded_columns(), kPoints * words_));
     return {1,
             lines,
             panels_.size(),
@@ -100,10 +108,13 @@ class IntegerWinogradPass final : public Pass {
              .threads = threads}};
   }
 
-  Index first_row(Index line) const { return (line / tiles_down_ * down_.output + line % tiles_down_ * 2) * across_.output; }
+  Index first_row(Index line) const {
+    return (line / tiles_down_ * down_.output + line % tiles_down_ * 2) * across_.output;
+  }
 
   void transform_inputs(const Frame& frame, Index line, std::uint32_t* first_point) const {
-    const auto* const image = frame.first_of<std::uint8_t>(image_.view) + line / tiles_down_ * down_.input * across_.input * image_.pixel_stride;
+    const auto* const image = frame.first_of<std::uint8_t>(image_.view) +
+                              line / tiles_down_ * down_.input * across_.input * image_.pixel_stride;
     for (Index tile = 0; tile < tiles_across_; ++tile, first_point += tile_stride_) {
       std::array<const std::uint8_t*, kPoints> pixels;
       for (Index point = 0; point < kPoints; ++point) {
@@ -112,13 +123,15 @@ class IntegerWinogradPass final : public Pass {
         const bool is_inside = y >= 0 && y < down_.input && x >= 0 && x < across_.input;
         pixels[point] = is_inside ? image + (y * across_.input + x) * image_.pixel_stride : zeros_.data();
       }
-      simd_.integer_winograd.input(pixels.data(), is_signed_, 2 * words_, reinterpret_cast<std::int16_t*>(first_point), 2 * input_stride_);
+      simd_.integer_winograd.input(pixels.data(), is_signed_, 2 * words_,
+                                   reinterpret_cast<std::int16_t*>(first_point), 2 * input_stride_);
     }
   }
 
   void multiply(const Frame& frame, Index tiles, const Panel& panel) const {
     for (Index point = 0; point < kPoints; ++point) {
-      const std::uint32_t* const b = frame.operand<std::uint32_t>(weights_) + panel.weights_offset + point * words_ * panel.width;
+      const std::uint32_t* const b =
+          frame.operand<std::uint32_t>(weights_) + panel.weights_offset + point * words_ * panel.width;
       simd_.integers.gemm({.a = frame[inputs_] + point * input_stride_,
                            .a_stride = tile_stride_,
                            .words = words_,
@@ -139,9 +152,12 @@ class IntegerWinogradPass final : public Pass {
       const bool has_lower = line % tiles_down_ * 2 + 1 < down_.output;
       std::int32_t* upper = sums + (first_row(line) - first_row(lines.begin)) * stride;
       for (Index x = 0; x < across_.output; x += 2, upper += 2 * stride, products += width) {
-        const auto pixel = [&](bool exists, Index offset) { return exists ? upper + offset * stride : beyond_edge.data(); };
+        const auto pixel = [&](bool exists, Index offset) {
+          return exists ? upper + offset * stride : beyond_edge.data();
+        };
         const bool has_right = x + 1 < across_.output;
-        const std::array pixels = {upper, pixel(has_right, 1), pixel(has_lower, across_.output), pixel(has_lower && has_right, across_.output + 1)};
+        const std::array pixels = {upper, pixel(has_right, 1), pixel(has_lower, across_.output),
+                                   pixel(has_lower && has_right, across_.output + 1)};
         simd_.integer_winograd.output(products, product_stride_, width, pixels.data());
       }
     }
@@ -174,7 +190,8 @@ bool accepts_integer_winograd(const fuse::Problem& problem, const Target& target
   constexpr Index kMostChannels = 1792;
   if (!is_of_bytes<ir::Conv>(problem) || !is_winograd_shape(*problem.anchor_as<ir::Conv>())) return false;
   const Dim& channels = problem.inputs[0].shape.back();
-  return provably_less_equal(channels, kMostChannels) && channels.is_multiple_of(2 * Index{target.simd->lanes});
+  return provably_less_equal(channels, kMostChannels) &&
+         channels.is_multiple_of(2 * Index{target.simd->lanes});
 }
 
 std::vector<tune::Tactic> propose_integer_winograd(const fuse::Problem& problem, const Target& target) {
@@ -199,12 +216,13 @@ const Family kIntegerWinogradFamily = {
     .name = "integer_winograd",
     .parameters = kParameters,
     .accepts = accepts_integer_winograd,
-    .plan = [](Plan& plan, const Request& request) {
-      plan.add<IntegerWinogradPass>(request, image_of(plan, plan.problem().type_of(plan.problem().inputs[0])));
-    },
-    .packer = [](const fuse::Problem& problem, const tune::Tactic&, const Target& target) -> std::unique_ptr<Packer> {
-      return std::make_unique<IntegerWinogradPacker>(problem, *target.simd);
-    },
+    .plan =
+        [](Plan& plan, const Request& request) {
+          plan.add<IntegerWinogradPass>(request,
+                                        image_of(plan, plan.problem().type_of(plan.problem().inputs[0])));
+        },
+    .packer = [](const fuse::Problem& problem, const tune::Tactic&, const Target& target)
+        -> std::unique_ptr<Packer> { return std::make_unique<IntegerWinogradPacker>(problem, *target.simd); },
     .propose = propose_integer_winograd,
 };
 

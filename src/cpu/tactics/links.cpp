@@ -18,7 +18,8 @@ class PackPass final : public Pass {
 
   void run(const Frame& frame, Index task) const override {
     for (Index part = parts_[task].begin; part < parts_[task].end; ++part) {
-      packer_->pack(frame.operand<std::byte>(weights_.operand) + offset_, frame.operand<float>(packed_operand_), part);
+      packer_->pack(frame.operand<std::byte>(weights_.operand) + offset_,
+                    frame.operand<float>(packed_operand_), part);
     }
   }
 

@@ -22,7 +22,8 @@ class PackedGemmPass final : public Pass {
                    {.max_rows = kMostRows,
                     .max_panels = panels_.size(),
                     .by_columns = true,
-                    .tasks = plan.tasks_for(product_cycles(simd_, rows_ + kFewRows, panels_.padded_columns(), depth_)),
+                    .tasks = plan.tasks_for(
+                        product_cycles(simd_, rows_ + kFewRows, panels_.padded_columns(), depth_)),
                     .threads = plan.target().threads}),
         epilogue_(plan),
         expanded_(plan.reserve<float>(panels_.widest() * blocks_ * op_.block)),
@@ -54,7 +55,8 @@ class PackedGemmPass final : public Pass {
       const auto per_block = [&](std::size_t input) {
         return input < weights_.size() ? frame.first_of<float>(weights_[input]) + column * blocks_ : nullptr;
       };
-      simd_.expand_column({frame.first_of<std::uint8_t>(weights_[0]) + column * length * op_.bits / 8, op_.bits, op_.block, blocks_, per_block(1), per_block(2)},
+      simd_.expand_column({frame.first_of<std::uint8_t>(weights_[0]) + column * length * op_.bits / 8,
+                           op_.bits, op_.block, blocks_, per_block(1), per_block(2)},
                           frame[expanded_] + (column - first) * length);
     }
     return {frame[expanded_], length, 1};
@@ -73,7 +75,12 @@ class PackedGemmPass final : public Pass {
     const Block weights = expand(frame, tile.column, tile.columns);
     pack_panel(simd_, {weights.data, 1, weights.row_stride}, depth_, {0, tile.columns}, frame[panel_]);
     const simd::Destination to = epilogue_.begin(frame, tile, frame[buffer_], tile.columns);
-    simd_.gemm({.a = frame[table_], .depth = depth_, .b = frame[panel_], .rows = tile.rows, .columns = tile.columns, .to = to});
+    simd_.gemm({.a = frame[table_],
+                .depth = depth_,
+                .b = frame[panel_],
+                .rows = tile.rows,
+                .columns = tile.columns,
+                .to = to});
     epilogue_.end(frame, tile, to);
   }
 
@@ -98,11 +105,13 @@ class PackedGemmPass final : public Pass {
 
 const Family kPackedGemmFamily = {
     .name = "packed_gemm",
-    .accepts = [](const fuse::Problem& problem, const Target&) { return problem.anchor_as<ir::PackedMatMul>() != nullptr; },
-    .plan = [](Plan& plan, const Request&) {
-      const fuse::View x = plan.problem().inputs.front();
-      plan.add<PackedGemmPass>(densified(plan, x, DataType::Float32));
-    },
+    .accepts = [](const fuse::Problem& problem,
+                  const Target&) { return problem.anchor_as<ir::PackedMatMul>() != nullptr; },
+    .plan =
+        [](Plan& plan, const Request&) {
+          const fuse::View x = plan.problem().inputs.front();
+          plan.add<PackedGemmPass>(densified(plan, x, DataType::Float32));
+        },
 };
 
 }  // namespace kiln::cpu

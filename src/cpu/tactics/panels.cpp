@@ -13,7 +13,9 @@ class PanelPacker final : public Packer {
 
   void pack(const void* weights, float* packed, Index task) const override {
     const auto [columns, matrix, panel] = place_of(task);
-    pack_panel(simd_, {static_cast<float*>(const_cast<void*>(weights)) + matrix, matrices_.depth_stride, matrices_.column_stride},
+    pack_panel(simd_,
+               {static_cast<float*>(const_cast<void*>(weights)) + matrix, matrices_.depth_stride,
+                matrices_.column_stride},
                matrices_.depth, columns, packed + panel);
   }
 
@@ -56,7 +58,9 @@ std::vector<Panel> Panels::of_groups(Index groups, Index depth) const {
   for (Index group = 0; group < groups; ++group) {
     for (Index index = 0; index < size(); ++index) {
       const Range own = split_[index];
-      all.push_back({group, {group * columns_ + own.begin, group * columns_ + own.end}, width_of(own),
+      all.push_back({group,
+                     {group * columns_ + own.begin, group * columns_ + own.end},
+                     width_of(own),
                      (group * padded_columns_ + own.begin) * depth});
     }
   }

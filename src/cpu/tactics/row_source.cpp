@@ -111,8 +111,9 @@ std::unique_ptr<RowSource<T>> patch_rows(Plan& plan, const ir::Conv& conv) {
   const SlidingWindow::Axis last = SlidingWindow(conv.window, x.shape).axes().back();
   constexpr bool kIsFloat = std::is_same_v<T, float>;
   if (!kIsFloat || conv.groups > 1 || last.dilation > 1 || last.size == 1 || channels >= kFewChannels) {
-    return std::make_unique<PatchRows<T>>(plan, image_of(plan, kIsFloat ? DataType::Float32 : plan.problem().type_of(x)), conv.window, conv.groups,
-                                       channels / conv.groups);
+    return std::make_unique<PatchRows<T>>(
+        plan, image_of(plan, kIsFloat ? DataType::Float32 : plan.problem().type_of(x)), conv.window,
+        conv.groups, channels / conv.groups);
   }
   ir::Window window = conv.window;
   window.size.back() = 1;

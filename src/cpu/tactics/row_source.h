@@ -33,7 +33,8 @@ class RowSource {
   virtual const T* padding() const { return nullptr; }
 };
 
-/// For the plan's MatMul or Conv. `T` is float, or uint8 for either kind of byte. It may add passes that copy an image.
+/// For the plan's MatMul or Conv. `T` is float, or uint8 for either kind of byte. It may add passes that copy
+/// an image.
 template <class T>
 std::unique_ptr<RowSource<T>> row_source_of(Plan& plan);
 

@@ -161,7 +161,8 @@ std::optional<Depthwise> as_depthwise(const fuse::Problem& problem) {
   auto& [window, x, channels, element_bytes] = depthwise;
   if (x.shape.back() != channels || weights.shape.front() != channels || x.strides.back() != 1)
     return std::nullopt;
-  if (compute_type(type) != DataType::Float32 || is_quantized(type) || !can_pack(problem, weights)) return std::nullopt;
+  if (compute_type(type) != DataType::Float32 || is_quantized(type) || !can_pack(problem, weights))
+    return std::nullopt;
   if (window.rank() == 1) {
     for (Extents* values : {&window.size, &window.stride, &window.dilation})
       values->insert(values->begin(), 1);

@@ -14,17 +14,20 @@ constexpr int kWarps = 4;
 constexpr int kMostRows = 4;
 constexpr int kMostColumns = 4;
 
-std::vector<tune::Tactic> shortlist_rows(const fuse::Problem& problem, const Bindings& sizes, const DeviceInfo& /*device*/) {
+std::vector<tune::Tactic> shortlist_rows(const fuse::Problem& problem, const Bindings& sizes,
+                                         const DeviceInfo& /*device*/) {
   if (problem.anchor_as<ir::PackedMatMul>() == nullptr) return {};
   const std::int64_t rows = product_shape(problem)->rows.evaluate(sizes);
   if (rows > 4 * kMostRows) return {};
   std::vector<tune::Tactic> tactics;
   for (const int columns : {2, 4, 1})
-    tactics.push_back({"packed_rows", {{"rows", power_of_two_for(rows, 1, kMostRows)}, {"columns", columns}}});
+    tactics.push_back(
+        {"packed_rows", {{"rows", power_of_two_for(rows, 1, kMostRows)}, {"columns", columns}}});
   return tactics;
 }
 
-std::optional<Plan> plan_rows(const fuse::Problem& problem, const tune::Tactic& tactic, const DeviceInfo& /*device*/) {
+std::optional<Plan> plan_rows(const fuse::Problem& problem, const tune::Tactic& tactic,
+                              const DeviceInfo& /*device*/) {
   const int rows = power_parameter(tactic, "rows", kMostRows);
   const int columns = power_parameter(tactic, "columns", kMostColumns);
   if (problem.anchor_as<ir::PackedMatMul>() == nullptr || rows == 0 || columns == 0) return std::nullopt;
@@ -44,8 +47,9 @@ std::optional<Plan> plan_rows(const fuse::Problem& problem, const tune::Tactic& 
   job.constant("kColumns", columns);
   job.flag("kConstantWeights", has_constant_weights(problem));
   const Dim blocks = ceil_div(ceil_div(shape.rows, rows) * ceil_div(shape.columns, columns), kWarps);
-  return Plan{.stages = {std::move(job).finish("kiln_packed_rows", "PackedRows<Job, Epilogue>(p).run()", blocks)},
-              .guards = narrow_product_guards(problem, shape)};
+  return Plan{
+      .stages = {std::move(job).finish("kiln_packed_rows", "PackedRows<Job, Epilogue>(p).run()", blocks)},
+      .guards = narrow_product_guards(problem, shape)};
 }
 
 }  // namespace

@@ -68,7 +68,8 @@ KILN_DEVICE Vector<To, N> convert(Vector<From, N> values) {
     Vector<float, N> result;
     KILN_UNROLL
     for (int i = 0; i < N; ++i) {
-      result[i] = bit_cast<float>(__byte_perm(words[i / 4] ^ kOffsets, 0x4b000000, 0x7440 + i % 4)) - (0x1p23F + uint8(kOffsets));
+      result[i] = bit_cast<float>(__byte_perm(words[i / 4] ^ kOffsets, 0x4b000000, 0x7440 + i % 4)) -
+                  (0x1p23F + uint8(kOffsets));
     }
     return result;
   } else {

@@ -1,7 +1,7 @@
 #pragma once
 
-// MatMul, PackedMatMul and Conv on the tensor cores of sm_80 and later, for any alignment, batch and group count.
-// A stage holds 128 bytes of the depth for each of a tile's rows and then its columns.
+// MatMul, PackedMatMul and Conv on the tensor cores of sm_80 and later, for any alignment, batch and group
+// count. A stage holds 128 bytes of the depth for each of a tile's rows and then its columns.
 
 #include "packed_weights.cuh"
 #include "tensor_core.cuh"
@@ -216,8 +216,9 @@ KILN_DEVICE void mma_product(const Params& p) {
   // Lines beyond the edge repeat the last one, and their sums are dropped.
   const LineCopier<Job, RowSource, Job::kTileRows> row_copier(
       {p, batch}, [&](uint32 line) { return at_most(first_row + line, rows - 1); });
-  Conditional<Job::kIsPacked, PackedCopier<Job>, LineCopier<Job, ColumnSource<Job>, Job::kTileColumns>> column_copier(
-      {p, batch}, [&](uint32 line) { return at_most(first_column + dealt_column(line), columns - 1); });
+  Conditional<Job::kIsPacked, PackedCopier<Job>, LineCopier<Job, ColumnSource<Job>, Job::kTileColumns>>
+      column_copier({p, batch},
+                    [&](uint32 line) { return at_most(first_column + dealt_column(line), columns - 1); });
 
   const int warp = warp_number();
   const uint32 warp_row = warp / Job::kWarpsAcross * kWarpRows;

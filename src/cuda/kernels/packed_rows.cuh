@@ -79,7 +79,7 @@ class PackedRows {
     KILN_UNROLL
     for (int i = 0; i < Job::kRows * Job::kColumns; ++i) {
       const float total = merge_team<Job::kThreads, kWarpThreads>(sums[i / Job::kColumns][i % Job::kColumns],
-                                                                 [](float a, float b) { return a + b; });
+                                                                  [](float a, float b) { return a + b; });
       if (lane() == i) own[0] = total;
     }
     const Index row = first_row_ + lane() / Job::kColumns;

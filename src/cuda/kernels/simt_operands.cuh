@@ -46,7 +46,9 @@ class PackedOperands {
   KILN_DEVICE PackedOperands(const Params& p, Index) : p_(p) {}
 
   KILN_DEVICE Row row(Index m) const { return Job::a_row(p_, m); }
-  KILN_DEVICE auto a(Row offset, Index k) const { return load_vector<Job::kWidthA>(Job::a(p_) + (offset + k)); }
+  KILN_DEVICE auto a(Row offset, Index k) const {
+    return load_vector<Job::kWidthA>(Job::a(p_) + (offset + k));
+  }
   KILN_DEVICE auto b(Index k, Index n) const {
     return convert<typename Job::B>(PackedRun<Job, Job::kWidthB>(p_, n, k).weights());
   }

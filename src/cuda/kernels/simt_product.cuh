@@ -27,7 +27,8 @@ KILN_DEVICE void direct_product(const Params& p) {
     }
     Index result_row;
     if (operands.result_row(m, result_row))
-      run_program<Epilogue>(p, result_row, operands.first_column() + n, convert<typename Epilogue::Value>(sum));
+      run_program<Epilogue>(p, result_row, operands.first_column() + n,
+                            convert<typename Epilogue::Value>(sum));
   });
 }
 

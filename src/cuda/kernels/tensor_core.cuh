@@ -80,9 +80,9 @@ KILN_DEVICE Fragment rounded(Fragment f) {
 /// `T` is the type of A, and that of B unless it is uint8.
 template <class T>
 KILN_DEVICE void multiply_add(SumType<T>* sums, const Fragment& a, uint32 b0, uint32 b1) {
-#define KILN_MMA(form, sum) \
+#define KILN_MMA(form, sum)                                                             \
   asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3]) \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                          \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, Half>) {
     KILN_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");

@@ -4,8 +4,8 @@
 //
 // A lane holds two neighbouring columns in each block of 8. The kernels give the tensor cores their columns
 // in the order of `dealt_column`, so that a lane's share of four blocks is a run of 8 neighbours in the
-// result: one 16-byte store, with no trip through shared memory. An epilogue of bytes may have runs and panels
-// twice as long.
+// result: one 16-byte store, with no trip through shared memory. An epilogue of bytes may have runs and
+// panels twice as long.
 
 #include "program.cuh"
 
@@ -197,7 +197,8 @@ KILN_DEVICE void finish_as_floats(Ending& ending, Sum (&sums)[kBlocks][kCount]) 
   } else {
     float floats[kBlocks][kCount];
     KILN_UNROLL
-    for (int i = 0; i < kBlocks * kCount; ++i) floats[i / kCount][i % kCount] = float(sums[i / kCount][i % kCount]);
+    for (int i = 0; i < kBlocks * kCount; ++i)
+      floats[i / kCount][i % kCount] = float(sums[i / kCount][i % kCount]);
     ending.finish(floats);
   }
 }

@@ -57,7 +57,8 @@ class WgmmaProduct {
   using Operand = hopper::Operand<Job::kRowBytes>;
   using Tile = WarpgroupTile<Job>;
   using Split = SplitEpilogue<Job, Epilogue, Tile>;
-  using Sums = SumType<typename Job::Element>[Tile::kSlabs][(Job::kIsSparse ? Tile::kRows : Job::kTileColumns) / 2];
+  using Sums =
+      SumType<typename Job::Element>[Tile::kSlabs][(Job::kIsSparse ? Tile::kRows : Job::kTileColumns) / 2];
 
   static constexpr int kConsumerWarps = Job::kTeams * Tile::kWarps;
   static constexpr int kCluster = Job::kSplit * Job::kSharers;
@@ -149,8 +150,9 @@ class WgmmaProduct {
     filled(stage).arrive_expecting(kWeightBytes + kActivationBytes);
     _Pragma("unroll 1") for (uint32 tap = 0; tap < Job::kTapsPerStep; ++tap) {
       const SharedAddress to = weights(stage) + tap * kTapBytes + offset;
-      const uint8* from = packed_weights() + offset +
-                          uint64{(tap * Job::kSteps + step) * Job::kPackedColumns + column} * Job::kWeightRowBytes;
+      const uint8* from =
+          packed_weights() + offset +
+          uint64{(tap * Job::kSteps + step) * Job::kPackedColumns + column} * Job::kWeightRowBytes;
       if constexpr (Job::kSharers == 1) {
         hopper::copy_bytes(to, from, kShare, filled(stage));
       } else {
@@ -161,7 +163,8 @@ class WgmmaProduct {
 
   /// Between them, the blocks draw all the weights into the L2 cache.
   KILN_DEVICE void prefetch_weights() const {
-    constexpr uint32 kLines = uint64{Job::kTapsPerStep} * Job::kSteps * Job::kPackedColumns * Job::kWeightRowBytes / 128;
+    constexpr uint32 kLines =
+        uint64{Job::kTapsPerStep} * Job::kSteps * Job::kPackedColumns * Job::kWeightRowBytes / 128;
     const uint32 share = divide_up(kLines, gridDim.x);
     if (const uint32 first = blockIdx.x * share; first < kLines) {
       hopper::prefetch_to_l2(packed_weights() + first * 128, at_most(share, kLines - first) * 128);

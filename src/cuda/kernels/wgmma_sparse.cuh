@@ -60,7 +60,8 @@ class SparseEpilogue {
   KILN_DEVICE void for_each_row(int batch, Visit visit) const {
     KILN_UNROLL
     for (int r = batch * kBatch; r < (batch + 1) * kBatch; ++r) {
-      const Line row = result_row<Job>(p_, corner_.row + threadIdx.x % 4 * 2 + r / 2 * 8 + r % 2, corner_.phase);
+      const Line row =
+          result_row<Job>(p_, corner_.row + threadIdx.x % 4 * 2 + r / 2 * 8 + r % 2, corner_.phase);
       if (row.exists) for_each_piece([&](int piece, Index column) { visit(r, piece, row.index, column); });
     }
   }
@@ -104,7 +105,8 @@ KILN_DEVICE void multiply_sparse(float (&sums)[Job::kSlabs][Job::kTileRows / 2],
     }
   };
   multiply_half([](auto... operands) { Instruction::template run<0>(operands...); }, 0, accumulate);
-  multiply_half([](auto... operands) { Instruction::template run<1>(operands...); }, hopper::kInstructionDepthBytes, true);
+  multiply_half([](auto... operands) { Instruction::template run<1>(operands...); },
+                hopper::kInstructionDepthBytes, true);
   hopper::commit_products();
 }
 

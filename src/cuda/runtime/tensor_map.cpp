@@ -13,7 +13,8 @@ CUtensorMapDataType element_type(const TensorMap& map) {
     case DataType::BFloat16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
     case DataType::Float32:
       return map.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-    default: ensure(size_of(map.type) == 1, "a tensor map's elements are floats or bytes");
+    default:
+      ensure(size_of(map.type) == 1, "a tensor map's elements are floats or bytes");
       return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   }
 }

@@ -112,7 +112,8 @@ void write_conv(JobWriter& job, const ir::Conv& conv, const ProductShape& shape,
   job.size("b_depth_step", 1);
   job.size("b_column_step", shape.depth);
   job.flag("kColumnsAreContiguous", false);
-  write_width(job, "kWidthA", aligned_width(x, x.rank() - 1, dividing_width(weights.shape.back(), vector)), vector);
+  write_width(job, "kWidthA", aligned_width(x, x.rank() - 1, dividing_width(weights.shape.back(), vector)),
+              vector);
   write_width(job, "kWidthB", dividing_width(weights.offset, dividing_width(shape.depth, vector)), vector);
 }
 

@@ -119,7 +119,8 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
 /// The neighbouring columns that a lane ends with. Bytes fill an access only in longer runs.
 int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const WgmmaTiling& tiling) {
   if (shape.is_sparse) return 2 * tiling.slabs;
-  const bool may_be_long = !shape.needs_whole_rows && tiling.split == 1 && shape.columns % (2 * kPanel) == 0 && tiling.columns % (2 * kPanel) == 0;
+  const bool may_be_long = !shape.needs_whole_rows && tiling.split == 1 &&
+                           shape.columns % (2 * kPanel) == 0 && tiling.columns % (2 * kPanel) == 0;
   return may_be_long && moves_only_bytes(problem) ? 2 * kRun : kRun;
 }
 
@@ -180,7 +181,8 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   }
   JobWriter job(problem, IndexWidth::Narrow, "wgmma_product.cuh", tiling.threads());
   job.stage().add_tensor_map(activation_map(problem.inputs[0], shape, tiling.rows(), plan.guards));
-  job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.instruction_width(), shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared));
+  job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.instruction_width(),
+                                       shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared));
   const std::string epilogue = define_ending(job, run);
   write_shape(job, shape);
   write_grid(job, shape);

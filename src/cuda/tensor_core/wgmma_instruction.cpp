@@ -44,7 +44,8 @@ std::string wgmma_instruction(std::string_view name, DataType type, int columns,
   if (operands == WgmmaOperands::RegistersByColumns) {
     parameters = "tensor_core::Fragment a, uint64 b";
     inputs = R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))";
-    matrices = kiln::format("{{%{},%{},%{},%{}}}, %{}", count + 2, count + 3, count + 4, count + 5, count + 1);
+    matrices =
+        kiln::format("{{%{},%{},%{},%{}}}, %{}", count + 2, count + 3, count + 4, count + 5, count + 1);
   }
   return kiln::format(R"(struct {} {{
   {}static KILN_DEVICE void run({}* sums, {}, int accumulate) {{
@@ -53,9 +54,10 @@ std::string wgmma_instruction(std::string_view name, DataType type, int columns,
       : {} : "r"(accumulate), "l"(b), {});
   }}
 }};)",
-                      name, is_sparse ? "template <int kPair> " : "", is_byte_integer(type) ? "int32" : "float",
-                      parameters, count, is_sparse ? ".sp" : "", columns, (is_sparse ? 64 : 32) / size_of(type),
-                      types_of(type), join(sums, ","), matrices, modifiers_of(type, operands), join(outputs, ","), inputs);
+                      name, is_sparse ? "template <int kPair> " : "",
+                      is_byte_integer(type) ? "int32" : "float", parameters, count, is_sparse ? ".sp" : "",
+                      columns, (is_sparse ? 64 : 32) / size_of(type), types_of(type), join(sums, ","),
+                      matrices, modifiers_of(type, operands), join(outputs, ","), inputs);
 }
 
 }  // namespace kiln::cuda

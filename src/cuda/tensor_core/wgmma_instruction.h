@@ -15,7 +15,8 @@ enum class WgmmaOperands : std::uint8_t {
   /// floats.
   RegistersByColumns,
   /// As Shared, with a 2:4 sparse left of twice the depth. `run<kPair>` then also takes the places of its
-  /// non-zeros, of which those of the first or second pair of each quad's lanes count. Only for 16-bit floats.
+  /// non-zeros, of which those of the first or second pair of each quad's lanes count. Only for 16-bit
+  /// floats.
   Sparse,
 };
 

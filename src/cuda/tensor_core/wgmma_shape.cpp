@@ -71,8 +71,7 @@ std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const Devic
   const int vector = kVectorBytes / static_cast<int>(size_of(*type));
   const auto x_rows = std::span(x.shape).first(x.shape.size() - 1);
   const std::optional<Dim> row_stride = fuse::merged_stride(x_rows, x.strides);
-  if (!x.shape.back().is_constant() || !row_stride ||
-      aligned_width(x, x.rank() - 1, vector) != vector) {
+  if (!x.shape.back().is_constant() || !row_stride || aligned_width(x, x.rank() - 1, vector) != vector) {
     return std::nullopt;
   }
   const auto* transposed = problem.anchor_as<ir::ConvTranspose>();
@@ -154,16 +153,16 @@ WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
 
 tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
   tune::Tactic tactic = {std::string(family),
-          {{"groups", groups},
-           {"slabs", slabs},
-           {"columns", columns},
-           {"teams", teams},
-           {"stages", stages},
-           {"split", split},
-           {"sharers", sharers},
-           {"blocks", blocks},
-           {"step", row_bytes},
-           {"taps", taps}}};
+                         {{"groups", groups},
+                          {"slabs", slabs},
+                          {"columns", columns},
+                          {"teams", teams},
+                          {"stages", stages},
+                          {"split", split},
+                          {"sharers", sharers},
+                          {"blocks", blocks},
+                          {"step", row_bytes},
+                          {"taps", taps}}};
   if (sparse_rows > 0) tactic.parameters.emplace("rows", sparse_rows);
   return tactic;
 }
@@ -193,8 +192,9 @@ int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
   constexpr int kPieceBytes = 1024;
   const std::int64_t pieces = std::int64_t{rows()} * columns * static_cast<int>(sizeof(float)) / kPieceBytes;
   const int inbox = split > 1 ? static_cast<int>(round_up(pieces, split)) * kPieceBytes : 0;
-  const auto stage =
-      static_cast<int>(round_up(((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()), 1024));
+  const auto stage = static_cast<int>(round_up(
+      ((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()),
+      1024));
   return (stages * stage) + inbox + (8 * ((2 * stages) + 1));
 }
 
@@ -204,7 +204,8 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
     return false;
   if (shape.is_sparse != (sparse_rows > 0)) return false;
   // A stage's activations follow its weights, at a multiple of 1024 bytes.
-  if (shape.is_sparse && (columns != 64 * slabs * groups || columns % 128 != 0 || slabs > 2 || sparse_rows % 16 != 0 || split > 1))
+  if (shape.is_sparse && (columns != 64 * slabs * groups || columns % 128 != 0 || slabs > 2 ||
+                          sparse_rows % 16 != 0 || split > 1))
     return false;
   if (split > 1 && (teams > 1 || sharers > 1 || split > shape.steps())) return false;
   if (shape.needs_whole_rows && (shape.columns % columns != 0 || split > 1 || shape.phases > 1)) return false;

@@ -73,8 +73,10 @@ Tensor run(const PackedMatMul& op, Operands operands, const Extents& shape) {
       const std::int64_t bit = (column * blocks * op.block + k) * op.bits;
       const int code = (operands[1].values<std::uint8_t>()[bit / 8] >> (bit % 8)) % (1 << op.bits);
       const std::int64_t block = column * blocks + k / op.block;
-      const double zero = operands.size() == 4 ? double{operands[3].values<float>()[block]} : op.default_zero_point();
-      weights.mutable_values<double>()[column * depth + k] = (code - zero) * operands[2].values<float>()[block];
+      const double zero =
+          operands.size() == 4 ? double{operands[3].values<float>()[block]} : op.default_zero_point();
+      weights.mutable_values<double>()[column * depth + k] =
+          (code - zero) * operands[2].values<float>()[block];
     }
   }
   Tensor result(DataType::Float64, shape);

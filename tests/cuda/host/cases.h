@@ -35,7 +35,8 @@ std::vector<Case> attention_cases();
 std::vector<Case> irregular_cases();
 /// Conversions, and products of bytes and of packed weights.
 std::vector<Case> quantized_cases();
-Case packed_case(std::string_view type, int rows, int depth, int columns, int bits, int block, bool has_zero_points);
+Case packed_case(std::string_view type, int rows, int depth, int columns, int bits, int block,
+                 bool has_zero_points);
 std::vector<Case> all_cases();
 std::vector<Case> chain_cases();
 

@@ -39,9 +39,11 @@ Case of_bytes(std::string_view x, std::string_view weights, std::string_view pro
 
 }  // namespace
 
-Case packed_case(std::string_view type, int rows, int depth, int columns, int bits, int block, bool has_zero_points) {
+Case packed_case(std::string_view type, int rows, int depth, int columns, int bits, int block,
+                 bool has_zero_points) {
   const int blocks = (depth + block - 1) / block;
-  return {.name = kiln::format("quantized/{}[{},{}] by {} columns of {} bits in {}s", type, rows, depth, columns, bits, block),
+  return {.name = kiln::format("quantized/{}[{},{}] by {} columns of {} bits in {}s", type, rows, depth,
+                               columns, bits, block),
           .graph = kiln::format(R"(
             input %x: {0}[{1},{2}]
             %codes = constant uint8[{3},{4}] {{random}}
@@ -56,16 +58,17 @@ Case packed_case(std::string_view type, int rows, int depth, int columns, int bi
 }
 
 std::vector<Case> quantized_cases() {
-  return {conversions("float32", 32),
-          conversions("float16", 7),
-          of_bytes("uint8[9,37]", "int8[37,11]", "matmul(%x, %w)"),
-          of_bytes("int8[2,5,16]", "int8[2,16,8]", "matmul(%x, %w)"),
-          of_bytes("float8_e4m3fn[9,20]", "float8_e4m3fn[20,6]", "matmul(%x, %w)"),
-          of_bytes("uint8[1,5,5,6]", "int8[4,3,3,3]",
-                   "conv(%x, %w) size=[3,3] stride=[1,2] dilation=[1,1] pad_before=[1,1] output=[5,3] groups=2"),
-          packed_case("float32", 3, 96, 7, 4, 32, false),
-          packed_case("float16", 2, 45, 5, 4, 6, true),
-          packed_case("float32", 19, 40, 9, 8, 16, true)};
+  return {
+      conversions("float32", 32),
+      conversions("float16", 7),
+      of_bytes("uint8[9,37]", "int8[37,11]", "matmul(%x, %w)"),
+      of_bytes("int8[2,5,16]", "int8[2,16,8]", "matmul(%x, %w)"),
+      of_bytes("float8_e4m3fn[9,20]", "float8_e4m3fn[20,6]", "matmul(%x, %w)"),
+      of_bytes("uint8[1,5,5,6]", "int8[4,3,3,3]",
+               "conv(%x, %w) size=[3,3] stride=[1,2] dilation=[1,1] pad_before=[1,1] output=[5,3] groups=2"),
+      packed_case("float32", 3, 96, 7, 4, 32, false),
+      packed_case("float16", 2, 45, 5, 4, 6, true),
+      packed_case("float32", 19, 40, 9, 8, 16, true)};
 }
 
 }  // namespace kiln::cuda::test

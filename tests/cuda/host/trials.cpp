@@ -55,7 +55,8 @@ void prune_weights(ir::Graph& graph) {
   for (ir::Node* node : graph.nodes()) {
     const std::optional<std::int64_t> stride = ir::depth_stride(*node);
     if (!stride) continue;
-    const Tensor pruned = ir::pruned_to_two_of_four(node->operand(1)->produced_by<ir::Constant>()->value, *stride);
+    const Tensor pruned =
+        ir::pruned_to_two_of_four(node->operand(1)->produced_by<ir::Constant>()->value, *stride);
     graph.set_operand(node, 1, graph.add(ir::Constant{pruned}, {}, node)->result());
   }
 }
@@ -133,8 +134,8 @@ DeviceInfo small_device(const fuse::Problem& problem) {
 
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
-  for (const auto group :
-       {pointwise_cases, fold_cases, window_cases, product_cases, attention_cases, irregular_cases, quantized_cases}) {
+  for (const auto group : {pointwise_cases, fold_cases, window_cases, product_cases, attention_cases,
+                           irregular_cases, quantized_cases}) {
     for (Case& test_case : group()) cases.push_back(std::move(test_case));
   }
   return cases;

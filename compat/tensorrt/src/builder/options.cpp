@@ -83,7 +83,8 @@ void note_idle_tensors(const BuilderSettings& settings, const Definition& networ
     if (state.io_type && state.io_type != tensor->getType())
       log.warn(text("setType is only for inputs and outputs, so '{}' needs a Cast layer", state.name));
   }
-  if (has_inner_range && !settings.getFlag(kINT8)) log.note_idle("The dynamic range of an inner tensor", "kINT8 is not set");
+  if (has_inner_range && !settings.getFlag(kINT8))
+    log.note_idle("The dynamic range of an inner tensor", "kINT8 is not set");
   if (network.has_implicit_batch() && !network.builder_state->max_batch_size)
     log.warn(
         "The network is taken to have an implicit batch, for its plugin's sake; kEXPLICIT_BATCH rules that "

@@ -153,7 +153,8 @@ bool IRefitter::refitCudaEngineAsync(cudaStream_t stream) noexcept {
 }
 
 bool IRefitter::setDynamicRange(const char* /*tensorName*/, float /*min*/, float /*max*/) noexcept {
-  return log().attempt("setDynamicRange", [] { reject("the ranges of an engine are fixed when it is built"); });
+  return log().attempt("setDynamicRange",
+                       [] { reject("the ranges of an engine are fixed when it is built"); });
 }
 
 }  // namespace nvinfer1
