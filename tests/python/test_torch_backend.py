@@ -70,6 +70,17 @@ def test_python_numbers_may_change(target):
     assert [is_whole(report) for report in reports] == [True, True]
 
 
+def test_an_int_may_turn_negative():
+    def shift(x, offset):
+        return x + offset // 4 + offset % 3
+
+    compiled, reports = just_in_time(shift, dynamic=True)
+    x = torch.randn(9)
+    for offset in (5, -5):
+        assert_close(compiled(x, offset), shift(x, offset))
+    assert [is_whole(report) for report in reports] == [True]
+
+
 def test_a_size_that_exporting_fixes_gets_another_engine():
     def pool(x):
         return nn.functional.adaptive_avg_pool2d(x, 3) + 1
@@ -89,6 +100,44 @@ def test_gradients_are_left_to_pytorch():
     assert_close(model.weight.grad, x.sum(0).expand(2, 4))
     assert_close(compiled(x), model(x))
     assert "torch.no_grad()" in reports[0].fallbacks[0].reason and is_whole(reports[1])
+
+
+def test_gradients_pass_through_an_assignment():
+    def store(cache, x):
+        cache[:] = x
+
+    cache, x = torch.zeros(3), torch.ones(3, requires_grad=True)
+    with torch.enable_grad():
+        just_in_time(store)[0](cache, x)
+        cache.sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+def test_detached_results_carry_no_gradients():
+    def stop(x, weight):
+        with torch.no_grad():
+            doubled = weight * 2
+        return x.detach(), doubled, x.detach() + 1, x
+
+    x, weight = torch.ones(3, requires_grad=True), nn.Parameter(torch.ones(3))
+    compiled, reports = just_in_time(stop)
+    with torch.enable_grad():
+        results = compiled(x, weight)
+    assert [each.requires_grad for each in results] == [False, False, False, True]
+    assert results[0].data_ptr() == x.data_ptr() and is_whole(reports[0])
+
+
+def test_a_graph_that_waits_for_a_stream_is_not_compiled():
+    stream = torch.Stream(device="cpu")
+
+    def finish(x):
+        y = x + 1
+        stream.synchronize()
+        return y
+
+    compiled, _ = just_in_time(finish, require_full_compilation=True)
+    with pytest.raises(tensorkiln.UnsupportedError, match="streams or events"):
+        compiled(torch.ones(3))
 
 
 def test_gradients_fail_a_full_compilation_at_every_call():
@@ -155,6 +204,16 @@ def test_modules_that_share_a_graph_keep_their_own_weights():
     assert len(reports) == 2
 
 
+def test_other_weights_at_a_known_address_are_noticed():
+    apply, _ = just_in_time(lambda layer, x: layer(x))
+    # Two storages over the same bytes, as when `share_memory` has freed one's for the other.
+    memory, x = bytearray(32), torch.randn(3, 4)
+    layers = [nn.Linear(4, 2, bias=False) for _ in range(2)]
+    for layer in layers:
+        layer.weight = nn.Parameter(torch.frombuffer(memory, dtype=torch.float32).view(2, 4).normal_())
+        assert_close(apply(layer, x), layer(x))
+
+
 def test_engines_go_with_their_weights():
     apply, reports = just_in_time(lambda layer, x: layer(x))
     x = torch.randn(3, 4)
@@ -180,11 +239,12 @@ def test_weights_made_in_inference_mode_may_change_too():
     assert len(reports) == 1 and is_whole(reports[0])
 
 
-def test_running_statistics_are_updated():
-    model, twin = nn.BatchNorm1d(4), nn.BatchNorm1d(4)
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, nn.InstanceNorm1d])
+def test_running_statistics_are_updated(norm):
+    model, twin = norm(4, track_running_stats=True), norm(4, track_running_stats=True)
     compiled, reports = just_in_time(model)
     for _ in range(3):
-        x = torch.randn(6, 4)
+        x = torch.randn(6, 4, 5)
         assert_close(compiled(x), twin(x))
     assert_close(model.state_dict(), twin.state_dict())
     assert len(reports) == 1

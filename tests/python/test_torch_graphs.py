@@ -41,6 +41,23 @@ def test_attention_stays_one_layer(way, target):
     assert [layer.kind for layer in report.engines[0].layers] == ["attention"]
 
 
+@pytest.mark.parametrize("is_additive", [False, True])
+def test_a_query_that_may_attend_to_nothing_gives_zeros(way, target, is_additive):
+    q, k, v = torch.randn(3, 2, 4, 16, 32, device=target).unbind()
+    mask = torch.ones(16, 16, dtype=torch.bool, device=target).tril(-2)
+    if is_additive:
+        mask = mask.float().log()
+    report = check(way, lambda *given: nn.functional.scaled_dot_product_attention(*given), q, k, v, mask)
+    assert is_whole(report) and "attention" in [layer.kind for layer in report.engines[0].layers]
+
+
+def test_a_copy_broadcasts(way, target):
+    def overwrite(x, row):
+        return (x + 1).copy_(row).sum()
+
+    assert is_whole(check(way, overwrite, torch.randn(2, 3, device=target), torch.randn(3, device=target)))
+
+
 def test_an_unknown_operator_stays_in_pytorch_and_is_reported(way, target, caplog):
     with caplog.at_level(logging.WARNING, "tensorkiln"):
         report = check(way, Interrupted().to(target), torch.randn(3, 4, device=target))
@@ -98,6 +115,14 @@ def test_doubles_and_complex_numbers_keep_their_precision(way):
         "it works on torch.float64",
         "it works on torch.complex64",
     }
+
+
+def test_float16_is_scaled_by_numbers_that_it_cannot_hold(way, target):
+    def scale(x, divisor):
+        return (x > 0).half() * -1e9, x / 1e5, x * 1e-8, 7e4 / x, x // 7e4, x / divisor, x.mul_(1e-6)
+
+    x = torch.tensor([30000, -20000, 500], dtype=torch.float16, device=target)
+    assert check(way, scale, x, torch.tensor(1e5)).engines
 
 
 def test_random_numbers_are_pytorchs_own(way):
@@ -219,6 +244,13 @@ def test_each_engine_is_calibrated_on_its_own_inputs(way, monkeypatch):
     sample = torch.randn(3)
     check(way, lambda x: triple(x + 1).sin(), torch.randn(3), calibration=[{"x": sample}], tolerance=0.01)
     torch.testing.assert_close(seen, [[sample], [(sample + 1) * 3]])
+
+
+def test_engines_cannot_share_a_calibration_cache(way, tmp_path):
+    x = torch.randn(3, 4)
+    options = {"precision": "int8", "calibration": [{"x": x}], "calibration_cache": tmp_path / "ranges"}
+    with pytest.raises(tensorkiln.InvalidArgumentError, match="ranges of one engine, but the graph needs 2"):
+        run_compiled(way, Interrupted(), x, **options)
 
 
 @pytest.mark.parametrize(

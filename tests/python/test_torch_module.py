@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 
@@ -54,6 +55,16 @@ def test_sizes_may_be_derived_from_each_other():
         compiled(a, b[:6])
 
 
+def test_float16_is_divided_by_a_size_that_it_cannot_hold():
+    def share(x):
+        return x / x.shape[0]
+
+    x = torch.full((70000,), 700, dtype=torch.float16)
+    compiled = tensorkiln.torch.compile(share, x[:8], dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert is_whole(compiled.report)
+    assert_close(compiled(x), share(x))
+
+
 def test_a_size_may_depend_on_data(target):
     def positives(x):
         return triple(x[x > 0] + 1).exp()
@@ -89,6 +100,12 @@ def test_gradients_are_refused_rather_than_lost(batched):
     assert_close(compiled(x), model(x))
 
 
+def test_tangents_are_refused_rather_than_lost(batched):
+    forward_ad, x = torch.autograd.forward_ad, torch.ones(2, 4)
+    with forward_ad.dual_level(), pytest.raises(tensorkiln.InvalidArgumentError, match="has a tangent"):
+        batched[1](forward_ad.make_dual(x, x))
+
+
 def test_types_cannot_be_changed(batched):
     with pytest.raises(tensorkiln.InvalidArgumentError, match="precision="):
         batched[1].half()
@@ -112,6 +129,35 @@ def test_a_write_to_overlapping_inputs_is_refused():
     with pytest.raises(tensorkiln.InvalidArgumentError, match="shares memory"):
         compiled(shared[:2], shared[1:])
     assert shared.tolist() == [1, 1, 1]
+
+
+def test_a_write_to_overlapping_buffers_is_refused():
+    class Window(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("history", torch.zeros(3))
+            self.register_buffer("recent", self.history[1:])
+
+        def forward(self, x):
+            self.history.add_(x)
+            return self.recent * 2
+
+    with pytest.raises(tensorkiln.UnsupportedError, match="buffer that shares memory"):
+        tensorkiln.torch.compile(Window(), torch.ones(3))
+
+
+def test_autocast_is_not_lost_where_the_whole_graph_stays_in_pytorch():
+    def square(x):
+        return x.mul_(2)[0], x @ x
+
+    def square_with_autocast(x):
+        with torch.autocast("cpu"):
+            return square(x)
+
+    with torch.autocast("cpu"), pytest.raises(tensorkiln.UnsupportedError, match="autocast inside the model"):
+        tensorkiln.torch.compile(square, torch.ones(2, 2))
+    compiled = tensorkiln.torch.compile(square_with_autocast, torch.ones(2, 2))
+    assert_close(compiled(torch.ones(2, 2)), square_with_autocast(torch.ones(2, 2)))
 
 
 class Stateful(nn.Module):
@@ -147,6 +193,32 @@ def test_it_pickles_inside_another_module(batched, tmp_path):
     torch.save(nn.Sequential(compiled, nn.ReLU()), tmp_path / "outer.pt")
     x = torch.randn(7, 4)
     assert_close(torch.load(tmp_path / "outer.pt", weights_only=False)(x), model(x).relu())
+
+
+@torch.library.custom_op("kiln_test::increment", mutates_args=("x",))
+def increment(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+def test_a_custom_operator_that_writes_is_saved(tmp_path):
+    def odd(x):
+        doubled = x * 2
+        increment(doubled)
+        return doubled
+
+    tensorkiln.torch.compile(odd, torch.ones(3)).save(tmp_path / "module")
+    assert tensorkiln.torch.load(tmp_path / "module")(torch.arange(3.0)).tolist() == [1, 3, 5]
+
+
+class Scores(NamedTuple):
+    logits: torch.Tensor
+
+
+def test_a_missing_class_of_results_is_named(tmp_path, monkeypatch):
+    tensorkiln.torch.compile(lambda x: Scores(x + 1), torch.ones(3)).save(tmp_path / "module")
+    monkeypatch.delitem(globals(), "Scores")
+    with pytest.raises(tensorkiln.InvalidModelError, match=r"needs the class .*'Scores'"):
+        tensorkiln.torch.load(tmp_path / "module")
 
 
 def test_a_bad_file_is_named(batched, tmp_path):

@@ -47,6 +47,16 @@ def views_for_pytorch(graph: fx.Graph, results: Iterable[Any]) -> set[fx.Node]:
     return {view for chain in real for view in chain[:-1]}
 
 
+def writes_to_shared_input(graph: fx.Graph) -> bool:
+    """Whether it writes to memory that two of the placeholders in use share."""
+    used = [node for node in graph.find_nodes(op="placeholder") if node.users and _is_tensor(node)]
+    sharers = Counter(map(_memory_of, used))
+    calls = [
+        node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and _is_tensor(node)
+    ]
+    return any(node.target._schema.is_mutable and sharers[_memory_of(node)] > 1 for node in calls)
+
+
 def _is_tensor(node: Any) -> bool:
     value = value_of(node) if isinstance(node, fx.Node) else None
     return isinstance(value, torch.Tensor) and value.layout == torch.strided

@@ -50,7 +50,7 @@ class _CompiledGraph:
                 (Fallback(WHOLE_GRAPH, "it writes to an input that shares memory with another"),)
             )
             return self._captured.module(*arguments)
-        return program.run(arguments)
+        return self._captured.detach(program.run(arguments))
 
     def _find(self, arguments: Sequence[Any]) -> Program | None:
         for program in self._programs.find(arguments):

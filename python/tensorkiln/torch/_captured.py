@@ -31,6 +31,10 @@ class CapturedGraph:
         self._for_export = module if self.obstacle else _without_scalar_arguments(module)
         used = self._for_export.graph.find_nodes(op="placeholder")
         self._unused = {index for index, node in enumerate(used) if not node.users}
+        results = module.graph.output_node().args[0]
+        self._without_gradients = [
+            index for index, node in enumerate(results) if not getattr(_traced(node), "requires_grad", True)
+        ]
 
     def name_of(self, index: int) -> str:
         return self._sources[index]
@@ -45,6 +49,13 @@ class CapturedGraph:
             for index, each in enumerate(arguments)
         )
         return _exporter.export(self._for_export, examples, {}, tuple(self._dynamic))
+
+    def detach(self, results: Sequence[Any]) -> Sequence[Any]:
+        """Exporting drops `detach` and `no_grad`, so what PyTorch computes could carry gradients."""
+        for index in self._without_gradients:
+            if results[index].requires_grad:
+                results = (*results[:index], results[index].detach(), *results[index + 1 :])
+        return results
 
     def arguments_for(self, sample: Any, arguments: Sequence[Any]) -> list[Any]:
         """`arguments`, with the tensors of a calibration sample in place of the call's own."""
@@ -88,6 +99,11 @@ def _dynamic_sizes(value: Any) -> Any:
     return Dim.AUTO if _is_symbolic(value) else None
 
 
+def _has_history(node: fx.Node) -> bool:
+    values = torch.utils._pytree.tree_leaves(_traced(node))
+    return any(getattr(each, "grad_fn", None) is not None for each in values)
+
+
 def _obstacle(module: fx.GraphModule, examples: Sequence[Any]) -> str | None:
     """Why PyTorch has to run all of it."""
     for example in examples:
@@ -98,9 +114,13 @@ def _obstacle(module: fx.GraphModule, examples: Sequence[Any]) -> str | None:
     is_grad_enabled = torch.is_grad_enabled()
     open_autocasts = 0
     for node in module.graph.nodes:
-        values = torch.utils._pytree.tree_leaves(_traced(node))
-        if node.op != "placeholder" and any(getattr(each, "grad_fn", None) is not None for each in values):
+        # A write such as `x[0] = y` has no result, and leaves its history on an operand.
+        is_write = is_grad_enabled and node.op != "output" and _traced(node) is None
+        if node.op != "placeholder" and any(map(_has_history, node.all_input_nodes if is_write else [node])):
             return "gradients are needed; for inference, call it under torch.no_grad()"
+        # These have no operands that would keep them in order with the engines.
+        if node.op == "call_function" and str(node.target).startswith("streams."):
+            return "it records or waits for streams or events"
         if node.target is torch._C._set_grad_enabled:
             is_grad_enabled = node.args[0]
         open_autocasts += (node.target is torch.amp._enter_autocast) - (

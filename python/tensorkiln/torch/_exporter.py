@@ -13,7 +13,9 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
 
-from tensorkiln.torch._nodes import is_element
+from tensorkiln.torch._corrections import corrected
+from tensorkiln.torch._half_scaling import widen_scalings
+from tensorkiln.torch._nodes import arguments_of, is_element
 
 aten = torch.ops.aten
 
@@ -41,12 +43,28 @@ def export(
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """The same without mutation or implicit casts, and as far as possible in operators that translate."""
     kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED}
+    if any(_updates_statistics(node) for graph in _graphs_of(program) for node in graph.nodes):
+        kept.discard(aten.instance_norm.default)
     with torch.no_grad():
         program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
+        for graph in _graphs_of(program):
+            widen_scalings(graph)
         # The casts of any autocast are in the graph by now.
         with torch._C._DisableAutocast():
             _fx_passes.insert_type_promotion_nodes(program.graph_module)
     return program
+
+
+def _graphs_of(program: ExportedProgram) -> list[fx.Graph]:
+    return [each.graph for each in program.graph_module.modules() if isinstance(each, fx.GraphModule)]
+
+
+def _updates_statistics(node: fx.Node) -> bool:
+    """An instance norm does not declare that write, so only its decomposition shows it."""
+    if node.target is not aten.instance_norm.default:
+        return False
+    arguments = arguments_of(node)
+    return bool(arguments["use_input_stats"]) and arguments["running_mean"] is not None
 
 
 def has_translation(target: Any) -> bool:
@@ -90,6 +108,7 @@ def translate(
                 opset=opset,
                 node_name_to_local_functions={},
             )
+            values[node.name] = corrected(node, values, graph)
         except Exception as error:
             raise TranslationError(node.name) from error
     _ir_passes.add_opset_imports(model)

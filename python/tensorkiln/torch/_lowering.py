@@ -7,6 +7,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from tensorkiln._errors import InvalidArgumentError
 from tensorkiln.torch import _exporter
 from tensorkiln.torch._aliases import AliasError, restore_aliases, views_for_pytorch
 from tensorkiln.torch._engine_call import EngineCall
@@ -55,8 +56,14 @@ def lower(
             for node, reason in partition.worth_reporting.items()
         )
         options.permit(fallbacks)
+        pieces = [step for step in partition.steps if isinstance(step, Piece)]
+        if len(pieces) > 1 and build_options.get("calibration_cache") is not None:
+            raise InvalidArgumentError(
+                f"a calibration_cache holds the ranges of one engine, but the graph needs {len(pieces)}; "
+                "give calibration without it"
+            )
         try:
-            for piece in (step for step in partition.steps if isinstance(step, Piece) and step not in calls):
+            for piece in (each for each in pieces if each not in calls):
                 values = [graph.evaluate(piece.inputs, sample) for sample in samples]
                 calls[piece] = build_piece(piece, weights, graph.device, build_options, values)
         except PieceError as error:

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
-from tensorkiln._errors import DeviceError, InvalidArgumentError, InvalidModelError
+from tensorkiln._errors import DeviceError, InvalidArgumentError, InvalidModelError, UnsupportedError
 from tensorkiln.torch import _exporter
+from tensorkiln.torch._aliases import writes_to_shared_input
 from tensorkiln.torch._lowering import lower
 from tensorkiln.torch._options import Options
 from tensorkiln.torch._program import Program, SavedProgram
-from tensorkiln.torch._report import Report
+from tensorkiln.torch._report import WHOLE_GRAPH, Report
 
 _MAGIC = b"TensorKiln module 1\n"
 _CHECKSUM_BYTES = 4
@@ -43,6 +45,8 @@ class CompiledModule(torch.nn.Module):
                 "an input requires gradients, which a compiled module cannot give; detach it, or use "
                 "torch.no_grad()"
             )
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise InvalidArgumentError("an input has a tangent, which a compiled module cannot carry forward")
         if program.mutated and program.mutates_shared_memory(arguments):
             raise InvalidArgumentError("the model writes to an input that shares memory with another")
         results = program.run(arguments)
@@ -116,6 +120,11 @@ def compile(
     # Tracing would take a tensor that is passed twice for one argument.
     args, kwargs = pytree.tree_map_only(torch.Tensor, _exporter.stand_in, (args, kwargs))
     exported = _exporter.export(module, args, kwargs, dynamic_shapes)
+    if writes_to_shared_input(exported.graph):
+        raise UnsupportedError(
+            "the model writes to a buffer that shares memory with another, and a compiled module has a "
+            "separate copy of each; use torch.compile"
+        )
 
     parameters = _Parameters(module, args, kwargs)
     samples = [
@@ -125,6 +134,12 @@ def compile(
         for each in checked.calibration
     ]
     program = lower(exported, {}, checked, samples)
+    for fallback in program.fallbacks:
+        if fallback.operator == WHOLE_GRAPH and torch._C._is_any_autocast_enabled():
+            raise UnsupportedError(
+                f"the whole graph stays in PyTorch ({fallback.reason}), where it would lose the autocast "
+                "around it; enter torch.autocast inside the model"
+            )
     checked.publish(program.report)
     return CompiledModule(program, parameters, exported.call_spec.out_spec).eval()  # type: ignore[no-any-return]
 
@@ -143,8 +158,17 @@ def load(path: str | os.PathLike[str], device: str | torch.device | None = None)
         raise InvalidArgumentError(f"cannot read {path}: {error.strerror}") from error
     if checksum != _checksum(contents):
         raise InvalidModelError(f"{path} is damaged")
-    program, parameters, results = pickle.loads(contents)
+    try:
+        program, parameters, results = pickle.loads(contents)
+    except (ImportError, AttributeError) as error:
+        raise InvalidModelError(
+            f"{path} needs the class of one of its arguments or results: {error}"
+        ) from error
     return _restore(program, parameters, results, device)
+
+
+def _has_tangent(argument: Any) -> bool:
+    return isinstance(argument, torch.Tensor) and forward_ad.unpack_dual(argument).tangent is not None
 
 
 def _checksum(contents: bytes) -> bytes:

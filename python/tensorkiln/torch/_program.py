@@ -70,6 +70,13 @@ class _Reference:
 
 
 @dataclass(frozen=True)
+class _SavedOperator:
+    """One that is another's argument, as a custom operator that writes to its operands is."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class _SavedNode:
     op: str
     name: str
@@ -100,11 +107,17 @@ def _save_graph(module: fx.GraphModule) -> _SavedGraph:
     saved = _SavedGraph([], {})
     for node in module.graph.nodes:
         target = fx.node._get_qualified_name(node.target) if node.op == "call_function" else node.target
-        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda each: _Reference(each.name))
+        args, kwargs = fx.node.map_aggregate((node.args, node.kwargs), _save_argument)
         saved.nodes.append(_SavedNode(node.op, node.name, target, args, kwargs))
         if node.op in ("get_attr", "call_module"):
             saved.attributes[target] = _save_attribute(getattr(module, target))
     return saved
+
+
+def _save_argument(value: Any) -> Any:
+    if isinstance(value, torch._ops.OperatorBase):
+        return _SavedOperator(fx.node._get_qualified_name(value))
+    return _Reference(value.name) if isinstance(value, fx.Node) else value
 
 
 def _save_attribute(value: Any) -> Any:
@@ -121,6 +134,8 @@ def _restore_graph(saved: _SavedGraph, source: torch.device, device: torch.devic
     def restore(value: Any) -> Any:
         if isinstance(value, _Reference):
             return nodes[value.node]
+        if isinstance(value, _SavedOperator):
+            return _find_operator(value.name)
         if isinstance(value, torch.device):
             return device if value.type == source.type and value.index in (None, source.index) else value
         if isinstance(value, _SavedTensor):

@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known_true
 
 from tensorkiln.torch._exporter import has_translation
 from tensorkiln.torch._mistranslations import mistranslation
@@ -81,5 +82,12 @@ def _is_size_arithmetic(node: fx.Node) -> bool:
     if any(isinstance(each, torch.Tensor | torch.SymFloat | float) for each in (value_of(node), *operands)):
         return False
     if node.target in (operator.floordiv, operator.mod):
-        return all(statically_known_true(each >= 0) for each in fx.map_arg(node.args, value_of))
+        return all(_is_never_negative(each, node.graph) for each in fx.map_arg(node.args, value_of))
     return True
+
+
+def _is_never_negative(number: Any, graph: fx.Graph) -> bool:
+    """torch.export gives an int argument the range of a size, without a guard."""
+    arguments = [value_of(each) for each in graph.find_nodes(op="placeholder")]
+    ints = free_symbols([each for each in arguments if isinstance(each, torch.SymInt)])
+    return statically_known_true(number >= 0) and not free_symbols(number) & ints

@@ -28,6 +28,8 @@ _version_of = operator.attrgetter("_version")
 class _Entry:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self.versions = tuple(map(_version_of, weights))
+        # An address also passes to other weights when a storage moves, as in `share_memory`.
+        self.identities = tuple(map(id, weights))
         self.programs: list[Program] = []
         self.watchers: list[weakref.ref[Any]] = []
 
@@ -45,15 +47,21 @@ class ProgramsByWeights:
     def find(self, arguments: Sequence[Any]) -> Sequence[Program]:
         weights = self._pick(arguments)
         entry = self._entries.get(tuple(map(_address_of, weights)))
-        return entry.programs if entry and entry.versions == tuple(map(_version_of, weights)) else ()
+        if entry is None or entry.identities != tuple(map(id, weights)):
+            return ()
+        return entry.programs if entry.versions == tuple(map(_version_of, weights)) else ()
 
     def prepare(self, arguments: Sequence[Any]) -> None:
         """Before a build: drops what these weights have outdated, and thaws the unreliable ones."""
         weights = self._pick(arguments)
         addresses = tuple(map(_address_of, weights))
         if entry := self._entries.get(addresses):
-            pairs = zip(self.frozen, weights, entry.versions, strict=True)
-            if changed := [index for index, weight, version in pairs if weight._version != version]:
+            known = zip(self.frozen, weights, entry.identities, entry.versions, strict=True)
+            if changed := [
+                index
+                for index, weight, identity, version in known
+                if id(weight) != identity or weight._version != version
+            ]:
                 logger.info("%s has changed, so its engines are built again", self._name_of(changed[0]))
                 self._changes.update(changed)
                 del self._entries[addresses]
