@@ -1,4 +1,4 @@
-"""How well INT8 engines of pretrained models agree with fp32, on the CPU, with inputs that were not calibrated on."""
+"""How well pretrained models in INT8 agree with fp32, on the CPU, on inputs that calibration has not seen."""
 
 import ast
 import re
@@ -40,9 +40,8 @@ def compare_classifier(root: Path) -> None:
 
     def report(label: str, logits: Array) -> None:
         agreement = np.mean(logits.argmax(1) == expected.argmax(1))
-        print(
-            f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {_cosines(logits, expected).mean():.4f} |"
-        )
+        cosine = _cosines(logits, expected).mean()
+        print(f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {cosine:.4f} |")
 
     for method in ("minmax", "percentile", "entropy"):
         report(method, _outputs(build("int8", calibration=calibration, calibration_method=method), batches))

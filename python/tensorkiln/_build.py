@@ -55,8 +55,8 @@ def build(
         target: "cpu", "cuda", or "auto" for the GPU if there is a usable one. "cpu:avx2" caps the instruction
             set. "cuda:sm_86" compiles for a GPU that need not be there, and gives an engine to save.
         precision: The type in which activations and weights may be stored. Inputs and outputs keep the
-            model's types. "int8" and "fp8" quantise products, with "fp16" for the rest, and need `calibration`
-            or a `calibration_cache` unless the model has Q/DQ nodes.
+            model's types. "int8" and "fp8" quantise products, with "fp16" for the rest, and need
+            `calibration` or a `calibration_cache` unless the model has Q/DQ nodes.
         shapes: By input name, one shape or a (min, opt, max) range. A dynamic dimension with neither accepts
             any size and is tuned for a guess. A list of such dicts gives several optimisation profiles.
         allow_tf32: Lets tensor cores round float32 matrix operands to TF32.

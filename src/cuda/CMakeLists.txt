@@ -14,7 +14,7 @@ kiln_add_module(cuda
           runtime/planned_kernel.cpp runtime/shared_library.cpp runtime/tensor_map.cpp runtime/test_bench.cpp
           tensor_core/families.cpp tensor_core/flash_attention.cpp tensor_core/mma.cpp tensor_core/operands.cpp
           tensor_core/flash_heads.cpp tensor_core/wgmma_attention.cpp tensor_core/wgmma_instruction.cpp
-          tensor_core/stem.cpp tensor_core/wgmma.cpp tensor_core/wgmma_packing.cpp
+          tensor_core/packed_fragments.cpp tensor_core/stem.cpp tensor_core/wgmma.cpp tensor_core/wgmma_packing.cpp
           tensor_core/wgmma_ranking.cpp tensor_core/wgmma_shape.cpp tensor_core/wgmma_sparse.cpp
           tensor_core/chain_links.cpp tensor_core/window_chain.cpp tensor_core/wgmma_norm.cpp
   USES tune

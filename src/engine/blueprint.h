@@ -52,8 +52,7 @@ struct Blueprint {
   bool uses_sparsity = false;
   /// Only during a build: what is still to be done to the graphs.
   std::optional<passes::QuantizeOptions> pending;
-  /// Whether the build was asked to quantise.
-  bool is_quantized = false;
+  bool wants_quantization = false;
   passes::Reasons unquantized_reasons;
   std::optional<std::size_t> workspace_limit;
   Metadata metadata;

@@ -59,18 +59,25 @@ void check_tuning_options(const BuildOptions& options) {
          *options.time_budget);
 }
 
-void erase_layer_names(const Network& network, std::set<std::string>& names) {
-  for (const Layer& layer : network.layers()) {
-    if (names.empty()) return;
-    names.erase(layer.name);
-    for (const Network* subgraph : network::subgraphs_of(layer)) erase_layer_names(*subgraph, names);
-  }
-}
-
 void check_layer_names(const Network& network, std::set<std::string> names, std::string_view purpose) {
-  erase_layer_names(network, names);
+  if (names.empty()) return;
+  network::for_each_graph(network, [&](const Network& graph) {
+    for (const Layer& layer : graph.layers()) names.erase(layer.name);
+  });
   if (!names.empty())
     fail(ErrorKind::InvalidArgument, "there is no layer named '{}' to {}", *names.begin(), purpose);
+}
+
+/// Other operators are lowered to products too, with constants that are not weights.
+std::set<std::string> prunable_layers(const Network& network) {
+  const std::set<std::string_view> ops = {"Conv", "FusedMatMul", "Gemm", "MatMul"};
+  std::set<std::string> names;
+  network::for_each_graph(network, [&](const Network& graph) {
+    for (const Layer& layer : graph.layers()) {
+      if (ops.contains(layer.op)) names.insert(layer.name);
+    }
+  });
+  return names;
 }
 
 void collect_recipes(const ir::Graph& graph, std::set<int>& recipes) {
@@ -94,6 +101,8 @@ engine::Blueprint optimise(Network network, const BuildOptions& options) {
 
   engine::Blueprint blueprint{.metadata = network.metadata()};
   engine::WeightStore store;
+  const auto prunable =
+      options.sparsity == Sparsity::Force ? prunable_layers(network) : std::set<std::string>();
   report(0);
   for_each_profile(shapes.size(), [&](std::size_t index) {
     network::Lowered lowered = network::lower(network, shapes[index], weights);
@@ -103,7 +112,7 @@ engine::Blueprint optimise(Network network, const BuildOptions& options) {
     passes::optimize(
         lowered.graph,
         {.logger = options.logger, .recipes = &recipes, .reasons = &blueprint.unquantized_reasons});
-    if (options.sparsity == Sparsity::Force) passes::prune_weights(lowered.graph);
+    if (!prunable.empty()) passes::prune_weights(lowered.graph, prunable);
     store.adopt(lowered.graph);
     report(2 * index + 2);
     blueprint.profiles.push_back({std::move(lowered.graph), std::move(lowered.preferred_sizes)});
@@ -149,7 +158,7 @@ void log_tally(const Engine::Impl& engine, const BuildOptions& options) {
 
 void take_options(engine::Blueprint& blueprint, const BuildOptions& options) {
   blueprint.uses_sparsity = options.sparsity != Sparsity::Disable;
-  blueprint.is_quantized = options.quantization != Quantization::None;
+  blueprint.wants_quantization = options.quantization != Quantization::None;
   blueprint.precision = options.precision;
   blueprint.allow_tf32 = options.allow_tf32;
   blueprint.float32_layers = options.float32_layers;
@@ -204,10 +213,15 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
 
   const bool has_budget = options.tolerance.has_value();
   Clock::time_point tuning_paused = Clock::now();
-  if (blueprint.is_quantized && !engine::quantizes_itself(blueprint)) {
+  if (blueprint.wants_quantization && !engine::quantizes_itself(blueprint)) {
     blueprint.pending = {options.quantization == Quantization::Int8 ? DataType::Int8 : DataType::Float8,
                          engine::choose_ranges(blueprint, options, observer_on(backend)),
                          options.unquantized_layers};
+  } else if (blueprint.wants_quantization &&
+             (!options.ranges.empty() || !options.unquantized_layers.empty() ||
+              (!options.calibration.empty() && !has_budget))) {
+    log(options.logger, Severity::Warning,
+        "the model is quantised already, so calibration data, ranges and unquantised layers have no effect");
   }
   const auto make = [&](engine::Blueprint source, bool is_final) {
     engine::apply_quantization(source);

@@ -5,13 +5,14 @@
 #include <charconv>
 #include <cmath>
 
+#include "engine/quantization.h"
 #include "kiln/calibration.h"
 #include "support/error.h"
 
 namespace kiln {
 namespace {
 
-constexpr double kStepsInRange = 127;
+using engine::kCacheSteps;
 
 std::string_view take_line(std::string_view& text) {
   std::string_view line = text.substr(0, text.find('\n'));
@@ -40,7 +41,7 @@ TensorRanges parse_calibration_cache(std::string_view text) {
         (bits != 0 && digits.size() < 8))
       fail(ErrorKind::InvalidArgument,
            "line {} of the calibration cache is not a name and a scale, as in 'x: 3c010a14'", number);
-    ranges[std::string(line.substr(0, colon))] = scale * kStepsInRange;
+    ranges[std::string(line.substr(0, colon))] = scale * kCacheSteps;
   }
   return ranges;
 }
@@ -55,7 +56,7 @@ std::string format_calibration_cache(const TensorRanges& ranges, CalibrationMeth
       fail(ErrorKind::InvalidArgument,
            "a calibration cache cannot hold the name '{}', which has a line break", name);
     text += kiln::format("{}: {:08x}\n", name,
-                         std::bit_cast<std::uint32_t>(static_cast<float>(range / kStepsInRange)));
+                         std::bit_cast<std::uint32_t>(static_cast<float>(range / kCacheSteps)));
   }
   return text;
 }

@@ -155,7 +155,7 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
   builder.Finish(stored::CreateEngine(builder, builder.CreateVectorOfStructs(sections), profiles, precision,
                                       blueprint.allow_tf32, devices, code_index, origin,
                                       blueprint.workspace_limit, float32_layers, notes, strips,
-                                      blueprint.uses_sparsity, blueprint.is_quantized, reasons));
+                                      blueprint.uses_sparsity, blueprint.wants_quantization, reasons));
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 
@@ -171,7 +171,7 @@ Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner) {
   Blueprint blueprint{.precision = read_precision(engine.precision()->string_view()),
                       .allow_tf32 = engine.allow_tf32(),
                       .uses_sparsity = engine.uses_sparsity(),
-                      .is_quantized = engine.is_quantized(),
+                      .wants_quantization = engine.is_quantized(),
                       .unquantized_reasons = read_notes(engine.unquantized_reasons()),
                       .workspace_limit = engine.workspace_limit(),
                       .metadata = read_notes(engine.notes()),

@@ -31,8 +31,9 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
   options.scratch_limit = blueprint.workspace_limit;
   backend->import_code(blueprint.code);
   // The user of a quantised engine has not asked for the 16-bit floats that go with it.
-  fuse::Policy policy = backend->policy(blueprint.precision, blueprint.allow_tf32,
-                                        blueprint.is_quantized ? Logger{Severity::Error} : options.logger);
+  fuse::Policy policy =
+      backend->policy(blueprint.precision, blueprint.allow_tf32,
+                      blueprint.wants_quantization ? Logger{Severity::Error} : options.logger);
   policy.uses_sparsity = blueprint.uses_sparsity;
   policy.float32_layers = blueprint.float32_layers;
   const bool may_shed_weights = !shares_weights && blueprint.profiles.size() == 1 && !blueprint.origin;

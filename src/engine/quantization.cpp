@@ -5,6 +5,7 @@
 
 #include "engine/histogram.h"
 #include "engine/samples.h"
+#include "network/order.h"
 #include "passes/quantize.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -16,20 +17,24 @@ namespace {
 /// A cache may well name tensors that a builder made for itself, but not mostly those.
 void check_ranges(const Network& network, const TensorRanges& ranges) {
   std::set<std::string> names;
-  for (const Network::Input& input : network.inputs()) names.insert(input.name);
-  for (const auto& [name, value] : network.constants()) names.insert(name);
-  for (const kiln::Layer& layer : network.layers()) {
-    names.insert(layer.outputs.begin(), layer.outputs.end());
-    names.insert(passes::name_of_inner_value(layer.name));
-  }
+  network::for_each_graph(network, [&](const Network& graph) {
+    for (const Network::Input& input : graph.inputs()) names.insert(input.name);
+    for (const auto& [name, value] : graph.constants()) names.insert(name);
+    for (const kiln::Layer& layer : graph.layers()) {
+      names.insert(layer.outputs.begin(), layer.outputs.end());
+      names.insert(passes::name_of_inner_value(layer.name));
+    }
+  });
+  std::size_t known = 0;
   std::vector<std::string_view> foreign;
   for (const auto& [name, range] : ranges) {
     if (!(range >= 0 && range <= std::numeric_limits<float>::max()))
       fail(ErrorKind::InvalidArgument, "the range of '{}' must be finite and not negative, but is {}", name,
            range);
+    known += names.count(name);
     if (!names.contains(name) && !name.starts_with("(Unnamed Layer*")) foreign.push_back(name);
   }
-  if (2 * foreign.size() > ranges.size()) {
+  if (foreign.size() > known) {
     fail(ErrorKind::InvalidArgument,
          "the calibration cache or the ranges are for another model: this one lacks {} of their {} tensors, "
          "such as '{}'",
@@ -59,7 +64,7 @@ double range_of(const Histogram& histogram, const BuildOptions& options) {
       options.quantization != Quantization::Float8)
     range = histogram.least_divergent_range();
   // As a cache would give it back, so that both build the same engine.
-  return static_cast<float>(range / 127) * 127.0;
+  return static_cast<float>(range / kCacheSteps) * kCacheSteps;
 }
 
 class Observer {
@@ -139,19 +144,24 @@ TensorRanges observe_ranges(Blueprint blueprint, const BuildOptions& options, co
 
 TensorRanges choose_ranges(const Blueprint& blueprint, const BuildOptions& options, const MakeEngine& make) {
   constexpr double kInventedRange = 4;
-  if (!options.ranges.empty()) return options.ranges;
   TensorRanges ranges;
   for (const Profile& profile : blueprint.profiles) {
     for (const auto& [name, value] : passes::values_to_calibrate(profile.graph))
       ranges.emplace(name, kInventedRange);
   }
   if (ranges.empty()) return ranges;
+  if (!options.ranges.empty()) {
+    if (std::ranges::none_of(ranges, [&](const auto& entry) { return options.ranges.contains(entry.first); }))
+      log(options.logger, Severity::Warning,
+          "nothing is quantised, as no input of a product has a range; the first is '{}'",
+          ranges.begin()->first);
+    return options.ranges;
+  }
   if (!options.calibration.empty() || !options.invents_ranges)
     return observe_ranges(blueprint, options, {}, make);
   log(options.logger, Severity::Warning,
       "THIS ENGINE GIVES WRONG RESULTS, AND IS ONLY GOOD FOR TIMING: it is quantised without calibration "
-      "data, so the "
-      "ranges of its activations are made up");
+      "data, so the ranges of its activations are made up");
   return ranges;
 }
 

@@ -6,6 +6,9 @@
 
 namespace kiln::engine {
 
+/// A calibration cache holds each range divided by this.
+inline constexpr double kCacheSteps = 127;
+
 /// Throws for options that cannot be used with this network.
 void check_quantization_options(const Network& network, const BuildOptions& options);
 

@@ -58,6 +58,11 @@ bool exceeds_half(std::span<const float> elements) {
   return std::ranges::any_of(elements, exceeds);
 }
 
+bool scales(const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && (map->fn == ScalarFn::Mul || map->fn == ScalarFn::Div);
+}
+
 bool is_clamp(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
   return map != nullptr && (map->fn == ScalarFn::Min || map->fn == ScalarFn::Max);
@@ -77,7 +82,7 @@ StorageTypes::StorageTypes(const ir::Graph& graph, const Analysis& analysis, con
   const std::vector<const ir::Node*>& nodes = analysis.nodes();
   for (const ir::Node* node : nodes) {
     Traits traits = derive(*node);
-    traits.full_width |= keeps_float32(*node);
+    traits.full_width |= traits.unscaled || keeps_float32(*node);
     for (std::size_t index = 0; index < node->result_count(); ++index) traits_[node->result(index)] = traits;
   }
   for (const ir::Output& output : graph.outputs()) traits_[analysis.owner(output.value)].exact = true;
@@ -157,8 +162,8 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
   if (category == Category::Host || !is_short_float(policy_.float32_storage)) return traits;
   if (is_empty(node.result()) || analysis_[node.result()].constant) return traits;
   if (is_product(node) && is_quantized(node.operand(0)->element())) {
-    // Its sums are in range only once they are scaled.
-    return {.follows_product = true, .full_width = true};
+    // A lone column is the sum of a row's codes, from which a large correction for zero points is made.
+    return {.follows_product = node.result()->shape().back() != 1, .unscaled = true};
   }
   if (is_product(node)) {
     const bool is_narrow = reason_against_narrow_operands(node).empty();
@@ -172,6 +177,7 @@ StorageTypes::Traits StorageTypes::derive(const ir::Node& node) const {
     const bool constant = analysis_[operand].constant;
     traits.follows_product |= given.follows_product && node.as<ir::Reduce>() == nullptr;
     traits.has_foreign_term |= given.has_foreign_term || (!given.follows_product && !constant);
+    traits.unscaled |= given.unscaled && !tames_huge(node) && !scales(node);
     // A huge limit of a clamp only says that there is no limit.
     if (!tames_huge(node) && !(constant && is_clamp(node))) traits.huge |= is_huge(operand);
   }

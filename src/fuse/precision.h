@@ -27,6 +27,8 @@ class StorageTypes {
     bool follows_product = false;
     /// May hold numbers beyond the range of a 16-bit float, as a mask or a square does.
     bool huge = false;
+    /// Made of the sums of a quantised product, which are in range only once they are scaled.
+    bool unscaled = false;
     /// Has a term that is neither constant nor from a product, and so might be the caller's mask.
     bool has_foreign_term = false;
     /// The result of a product whose operands may have 16 bits.

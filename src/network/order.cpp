@@ -85,6 +85,13 @@ class Walk {
 
 }  // namespace
 
+void for_each_graph(const Network& network, const std::function<void(const Network&)>& visit) {
+  visit(network);
+  for (const Layer& layer : network.layers()) {
+    for (const Network* subgraph : subgraphs_of(layer)) for_each_graph(*subgraph, visit);
+  }
+}
+
 std::vector<const Layer*> execution_order(const Network& network) {
   const Definitions definitions = definitions_of(network);
   Walk needed(definitions);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "kiln/network.h"
@@ -11,5 +12,8 @@ namespace kiln::network {
 std::vector<const Layer*> execution_order(const Network& network);
 
 std::vector<const Network*> subgraphs_of(const Layer& layer);
+
+/// Visits the network, and its subgraphs at any depth.
+void for_each_graph(const Network& network, const std::function<void(const Network&)>& visit);
 
 }  // namespace kiln::network

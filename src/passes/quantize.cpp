@@ -94,20 +94,30 @@ bool moves_channels(const Value* x) {
                              [&](int axis) { return takes_all(*slice, source(x)->shape(), axis); });
 }
 
-void collect_origins(Value* x, std::vector<Value*>& origins) {
-  if (!moves_channels(x)) return origins.push_back(x);
-  for (Value* operand : x->producer()->operands()) collect_origins(operand, origins);
+/// `x`, and all that it has its channels from.
+std::vector<Value*> lineage_of(Value* x) {
+  std::vector<Value*> values = {x};
+  for (std::size_t next = 0; next < values.size(); ++next) {
+    if (!moves_channels(values[next])) continue;
+    const std::vector<Value*>& operands = values[next]->producer()->operands();
+    values.insert(values.end(), operands.begin(), operands.end());
+  }
+  return values;
 }
 
-std::vector<Value*> origins_of(const Node& product) {
-  std::vector<Value*> origins;
-  collect_origins(product.operand(0), origins);
-  return origins;
+/// Whether `x` has a range of its own. A Slice does, as the parts of a tensor may differ widely.
+bool is_calibrated(const Value* x) {
+  return !moves_channels(x) || (comes_from<ir::Slice>(x) && !moves_channels(source(x)));
 }
 
 std::string calibration_name(const Value* x) {
+  while (x->name.empty() && comes_from<ir::Transpose, ir::Reshape>(x)) x = source(x);
   if (!x->name.empty() || x->producer() == nullptr) return x->name;
   return name_of_inner_value(x->producer()->sources.empty() ? "" : x->producer()->sources.back());
+}
+
+bool is_uniform(const std::vector<float>& scales) {
+  return std::ranges::count(scales, scales.front()) == std::ssize(scales);
 }
 
 class Quantizer {
@@ -161,17 +171,46 @@ class Quantizer {
     if (const std::string_view reason = reason_against_calibrating(product); !reason.empty())
       return std::string(reason);
     if (is_spared(product)) return "the build options or the accuracy budget keep it so";
-    for (const Value* origin : origins_of(product)) {
-      const std::string name = calibration_name(origin);
-      if (!options_.ranges.contains(name) || options_.ranges.at(name) < kLeastRange)
-        return kiln::format("its input '{}' has no range", name);
+    const Value* unknown = without_range(product.operand(0));
+    return unknown != nullptr ? kiln::format("its input '{}' has no range", calibration_name(unknown)) : "";
+  }
+
+  std::optional<double> range_of(const Value* x) const {
+    const auto found = options_.ranges.find(calibration_name(x));
+    const bool is_known = is_calibrated(x) && found != options_.ranges.end() && found->second >= kLeastRange;
+    return is_known ? std::optional(found->second) : std::nullopt;
+  }
+
+  /// A value that gives `x` channels of unknown range, if there is one.
+  const Value* without_range(const Value* x) const {
+    if (range_of(x)) return nullptr;
+    if (!moves_channels(x)) return x;
+    for (const Value* operand : x->producer()->operands()) {
+      if (const Value* unknown = without_range(operand)) return is_calibrated(x) ? x : unknown;
     }
-    return {};
+    return nullptr;
+  }
+
+  /// Each channel has the tightest range of `x` and its Slices. No product reads one that has none.
+  std::vector<float> channel_scales(const Value* x, DataType type) const {
+    std::vector<double> ranges(x->shape().back().constant(), range_of(x).value_or(INFINITY));
+    for (const Node* user : x->users()) {
+      const auto* slice = user->as<ir::Slice>();
+      if (slice == nullptr || !moves_channels(user->result())) continue;
+      const double limit = range_of(user->result()).value_or(INFINITY);
+      for (double& range :
+           std::span(ranges).subspan(slice->starts.back().constant(), slice->sizes.back().constant()))
+        range = std::min(range, limit);
+    }
+    std::vector<float> scales;
+    for (const double range : ranges)
+      scales.push_back(std::isfinite(range) ? static_cast<float>(range / largest_code(type)) : 1);
+    return scales;
   }
 
   DataType input_type(const Node& product) const {
-    const auto is_unsigned = [](const Value* origin) { return is_non_negative(origin); };
-    return options_.type == DataType::Int8 && std::ranges::all_of(origins_of(product), is_unsigned)
+    const auto is_unsigned = [](const Value* x) { return moves_channels(x) || is_non_negative(x); };
+    return options_.type == DataType::Int8 && std::ranges::all_of(lineage_of(product.operand(0)), is_unsigned)
                ? DataType::UInt8
                : options_.type;
   }
@@ -187,10 +226,16 @@ class Quantizer {
     if (bytes.codes != nullptr) return bytes;
     const std::int64_t channels = x->shape().back().constant();
     if (!moves_channels(x)) {
-      const auto scale = static_cast<float>(options_.ranges.at(calibration_name(x)) / largest_code(type));
+      const std::vector<float> scales = channel_scales(x, type);
+      std::vector<float> gains(is_uniform(scales) ? 1 : channels);
+      std::transform(scales.begin(), scales.begin() + std::ssize(gains), gains.begin(),
+                     [](float scale) { return 1 / scale; });
       ir::Builder builder = builder_after(x);
-      Value* steps = builder.map(ScalarFn::Mul, builder.cast(x, DataType::Float32), 1.0 / scale);
-      return bytes = {builder.quantize(steps, type), std::vector(channels, scale)};
+      const Extents shape = gains.size() == 1 ? Extents() : Extents{channels};
+      Value* steps =
+          builder.map(ScalarFn::Mul, {builder.cast(x, DataType::Float32),
+                                      builder.constant(Tensor::copy_of(DataType::Float32, shape, gains))});
+      return bytes = {builder.quantize(steps, type), scales};
     }
     std::vector<Value*> parts;
     std::vector<float> scales;
@@ -227,7 +272,9 @@ class Quantizer {
       Value* x = node.operand(index);
       auto found = bytes_.find({x, DataType::UInt8});
       if (found == bytes_.end()) found = bytes_.find({x, DataType::Int8});
-      if (found == bytes_.end() || moves_channels(x) || !feeds_convolution(found->second.codes)) continue;
+      if (found == bytes_.end() || moves_channels(x) || !feeds_convolution(found->second.codes) ||
+          !is_uniform(found->second.scales))
+        continue;
       // Its readers are this node, and the one that quantises it.
       if (x->is_output() ||
           std::ranges::count_if(x->users(), [&](const Node* user) { return is_live(*user); }) != 2)
@@ -297,8 +344,8 @@ std::multimap<std::string, Value*> values_to_calibrate(const ir::Graph& graph) {
   std::multimap<std::string, Value*> values;
   std::set<const Value*> seen;
   for (const Node* product : quantizable_products(graph)) {
-    for (Value* origin : origins_of(*product)) {
-      if (seen.insert(origin).second) values.emplace(calibration_name(origin), origin);
+    for (Value* x : lineage_of(product->operand(0))) {
+      if (is_calibrated(x) && seen.insert(x).second) values.emplace(calibration_name(x), x);
     }
   }
   return values;

@@ -120,15 +120,17 @@ Value* quantized_product(Site& at, const ir::Node& product, const Dequantization
   };
   const auto times = [&](Value* a, Value* b) { return at.map(ScalarFn::Mul, {a, b}); };
   Value* scales = x.scale != nullptr ? times(vector(weights.scales), x.scale) : vector(weights.scales);
-  Value* y = times(at.add(op, {codes, at.constant(weights.codes)}), scales);
+  // This comes first, so that the main product's epilogue can subtract it.
+  Value* excess = nullptr;
   if (weights.has_zero_points()) {
     Shape shape = product.operand(1)->shape();
     (conv != nullptr ? shape.front() : shape.back()) = 1;
     const Tensor ones = Tensor::copy_of(DataType::Int8, evaluate(shape, {}),
                                         std::vector<std::int8_t>(kiln::product(shape).constant(), 1));
-    y = at.map(ScalarFn::Sub,
-               {y, times(at.add(op, {codes, at.constant(ones)}), times(vector(weights.zeros), scales))});
+    excess = times(at.add(op, {codes, at.constant(ones)}), vector(weights.zeros));
   }
+  Value* sums = at.add(op, {codes, at.constant(weights.codes)});
+  Value* y = times(excess != nullptr ? at.map(ScalarFn::Sub, {sums, excess}) : sums, scales);
   if (x.zero == nullptr) return y;
   return at.map(ScalarFn::Sub,
                 {y, times(times(vector(weights.totals), scales), at.cast(x.zero, DataType::Float32))});
@@ -166,7 +168,10 @@ Value* packed_product(Site& at, const CodedWeights& given) {
   const std::int64_t depth = given.codes.shape().front();
   const std::int64_t columns = given.codes.shape().back();
   const std::int64_t blocks = given.scales.shape().front();
+  // The parameters of smaller blocks would outweigh what their codes save.
+  constexpr std::int64_t kSmallestBlock = 8;
   if (given.scales.shape().back() != 1 && given.scales.shape().back() != columns) return nullptr;
+  if (blocks > 1 && depth / blocks < kSmallestBlock) return nullptr;
 
   const Tensor codes = by_column(given.codes).converted(DataType::Int16);
   const auto [least, greatest] = std::ranges::minmax(codes.values<std::int16_t>());
@@ -198,7 +203,9 @@ Value* multiply_codes(Site& at, Reasons* reasons) {
       compute_type(at.result()->element()) != DataType::Float32)
     return nullptr;
   const std::optional<CodedWeights> weights = as_coded_weights(at.operand(1));
-  if (!weights && !as_dequantization(behind_views(at.operand(1)))) return nullptr;
+  // A mere Cast of bytes does not make a model a quantised one.
+  if (!weights && as_dequantization(behind_views(at.operand(1))).value_or(Dequantization()).scale == nullptr)
+    return nullptr;
   std::string_view reason;
   if (Value* y = try_on_codes(at, node, weights, reason)) return at.cast(y, at.result()->element());
   const bool may_pack = weights && is_any<ir::MatMul>(node) && weights->codes.rank() == 2 &&

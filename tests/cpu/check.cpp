@@ -47,6 +47,8 @@ std::vector<tune::Tactic> tactics_for(const tune::Backend& backend, const fuse::
     wanted.push_back({"gemm", {{"rows", 7 + 40 * flag}, {"depth", 16 + 32 * flag}, {"by_columns", flag}}});
     wanted.push_back({"depth_first", {{"pixels", 1}, {"by_columns", flag}}});
     wanted.push_back({"depth_first", {{"pixels", 25}, {"by_columns", flag}}});
+    wanted.push_back({"integer_gemm", {{"rows", 7 + 40 * flag}, {"by_columns", flag}}});
+    wanted.push_back({"integer_winograd", {{"tiles", 5 + 60 * flag}, {"by_columns", flag}}});
     wanted.push_back({"winograd", {{"large", flag}, {"tiles", 5}, {"by_columns", 0}}});
     wanted.push_back({"winograd", {{"large", flag}, {"tiles", 64}, {"by_columns", 1}}});
   }

@@ -126,6 +126,52 @@ Windowed random_window(std::mt19937& random, std::int64_t channels, bool transpo
 
 const Windowed kSame3x3 = {{2, 9, 7, 19}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {9, 7}};
 
+/// Makes a graph of floats multiply `type` by int8.
+std::string of_bytes(std::string text, const std::string& type) {
+  constexpr std::string_view kFloat = "float32";
+  text.replace(text.find(kFloat), kFloat.size(), type);
+  return text.replace(text.find(kFloat), kFloat.size(), "int8");
+}
+
+TEST(Tactics, ProductsOfBytes) {
+  const std::string requantized =
+      "%gain = constant float32[] {0.00390625}; %s = mul(%r, %gain); %y = quantize(%s) to=uint8";
+  std::mt19937 random(5);
+  for (const std::string type : {"int8", "uint8"}) {
+    for (const std::int64_t rows : {1, 5, 6, 53}) {
+      for (const std::int64_t columns : {3, 16, 40, 93})
+        check("integer_gemm", of_bytes(matmul({rows, 67}, {67, columns}), type) + kAsIs);
+    }
+    for (const std::string& epilogue : epilogues({2, 9, 37}))
+      check("integer_gemm", of_bytes(matmul({2, 9, 18}, {2, 18, 37}), type) + epilogue);
+    for (int trial = 0; trial < 12; ++trial) {
+      const Windowed window = random_window(random, 14, false);
+      check("integer_gemm", of_bytes(window.conv(22, 1 + trial % 2), type) + requantized);
+    }
+    for (const std::int64_t pad : {0, 1}) {
+      const Windowed window = {{2, 9, 8, 32}, {3, 3}, {1, 1}, {1, 1}, {pad, pad}, {7 + 2 * pad, 6 + 2 * pad}};
+      for (const std::string& epilogue : {kAsIs, requantized})
+        check("integer_gemm", of_bytes(window.conv(43), type) + epilogue);
+    }
+  }
+}
+
+TEST(Tactics, PackedWeights) {
+  for (const int rows : {1, 4, 29}) {
+    for (const auto [bits, depth, block] : {std::array{4, 96, 32}, {4, 45, 6}, {8, 70, 16}}) {
+      const int blocks = (depth + block - 1) / block;
+      for (const char* zeros : {"", ", %zeros"}) {
+        check("packed_gemm",
+              kiln::format(
+                  "input %x: float32[{0},{1}]; input %codes: uint8[37,{2}]; input %scales: float32[37,{3}];"
+                  "input %zeros: float32[37,{3}]; %y = packed_matmul(%x, %codes, %scales{4}) bits={5} "
+                  "block={6}",
+                  rows, depth, blocks * block * bits / 8, blocks, zeros, bits, block));
+      }
+    }
+  }
+}
+
 TEST(Tactics, MatMulOfEveryTileShape) {
   for (const std::int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 13}) {
     for (const std::int64_t columns : {4, 8, 12, 16, 24, 32, 48, 61, 64}) {

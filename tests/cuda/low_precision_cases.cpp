@@ -78,7 +78,7 @@ std::vector<Case> byte_product_cases() {
 
 std::vector<Case> packed_product_cases() {
   return {packed_case("float16", 1, 2176, 37, 4, 128, false),
-          packed_case("bfloat16", 7, 1056, 40, 8, 32, true),
+          packed_case("bfloat16", 7, 1056, 40, 8, 32, true), packed_case("float16", 43, 332, 50, 4, 20, true),
           packed_case("float16", 150, 200, 72, 4, 32, true)};
 }
 

@@ -154,6 +154,8 @@ TEST(TensorCores, ServeBytesAndPackedAndSparseWeights) {
   check(bytes.back(), "mma", kHopper);
   check(bytes.back(), "simt_product", kAmpere);
   check(packed_product_cases().front(), "packed_rows", kAmpere);
+  check(packed_product_cases().front(), "packed_fragments", kAmpere);
+  check(packed_product_cases()[1], "packed_fragments", kHopper);
   check(packed_product_cases().back(), "mma", kAmpere);
   check(sparse_product_cases().back(), "wgmma_sparse", kHopper);
 }

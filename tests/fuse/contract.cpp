@@ -117,7 +117,9 @@ class ProblemChecker {
                           provably_less_equal(x.shape.back(), policy_.in_place_conv_channels);
     for (std::size_t index = 0; index < std::min<std::size_t>(inputs.size(), 3); ++index) {
       const DataType type = problem_.type_of(inputs[index]);
-      require(in_place || type == problem_.type_of(x), "matrix operands differ in type");
+      const bool may_differ =
+          in_place || is_byte_integer(type) || problem_.anchor_as<ir::PackedMatMul>() != nullptr;
+      require(may_differ || type == problem_.type_of(x), "matrix operands differ in type");
       require(!policy_.widen_short_floats || !is_short_float(type), "a matrix operand is not widened");
     }
     if (problem_.anchor_as<ir::Attention>() != nullptr) {

@@ -91,14 +91,22 @@ def test_polygraphy_compares_with_onnx_runtime(flags):
 
 YOLO = """
 import sys
-import numpy as np, torch
+from pathlib import Path
+import numpy as np, tensorkiln, torch
+from PIL import Image
 from ultralytics import YOLO
 from ultralytics.nn.autobackend import AutoBackend
 
-half, dynamic = "half" in sys.argv, "dynamic" in sys.argv
+options = {name: name in sys.argv for name in ("half", "dynamic", "int8")}
 torch.manual_seed(0)
 model = YOLO("yolo11n.yaml")
-images = torch.rand(2, 3, 320, 320)
+images = torch.randint(256, (2, 3, 320, 320)) / 255
+if options["int8"]:
+    options["data"] = "photos.yaml"
+    Path("photos.yaml").write_text(f"path: {Path.cwd()}\\ntrain: images\\nval: images\\nnames: [thing]\\n")
+    Path("images").mkdir()
+    for number, image in enumerate((255 * images).round().byte().permute(0, 2, 3, 1).numpy()):
+        Image.fromarray(image).save(f"images/{number}.png")
 # Without statistics of their own, the norms of an untrained model let every signal die out.
 for module in model.model.modules():
     if isinstance(module, torch.nn.BatchNorm2d):
@@ -108,10 +116,13 @@ model.model.train()(images)
 model.model.eval()
 model.save("yolo.pt")
 expected = YOLO("yolo.pt").model.float().eval()(images)[0].detach()
-path = YOLO("yolo.pt").export(format="engine", imgsz=320, batch=2, half=half, dynamic=dynamic, device=0)
+path = YOLO("yolo.pt").export(format="engine", imgsz=320, batch=2, device=0, **options)
 engine = AutoBackend(path, device=torch.device("cuda:0"))
 actual = engine(images.cuda().to(torch.float16 if engine.fp16 else torch.float32))
 actual = (actual[0] if isinstance(actual, (list, tuple)) else actual).float().cpu()
+plan = Path(path).read_bytes()
+layers = tensorkiln.load(plan[4 + int.from_bytes(plan[:4], "little") :]).layers
+assert (sum(layer.precision == "int8" for layer in layers) > 40) == options["int8"]
 photos = [np.zeros((240, 320, 3), np.uint8)] * 2
 assert len(YOLO(path, task="detect").predict(photos, imgsz=320, device=0)) == 2
 error = (actual - expected).norm() / (expected - expected.flip(0)).norm()
@@ -120,7 +131,7 @@ print("error as a share of the difference between two images:", float(error))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("options", "limit"), [("", 0.02), ("half", 0.1), ("dynamic", 0.02)])
+@pytest.mark.parametrize(("options", "limit"), [("", 0.02), ("half", 0.1), ("dynamic", 0.02), ("int8", 0.5)])
 def test_ultralytics_exports_and_predicts(options, limit, monkeypatch):
     if importlib.util.find_spec("ultralytics") is None:
         pytest.skip("ultralytics is not installed")

@@ -154,12 +154,20 @@ class PythonCalibrator final : public Implemented<IInt8LegacyCalibrator, IInt8Ca
   int32_t getBatchSize() const noexcept override { return ask<int32_t>("get_batch_size"); }
   CalibrationAlgoType getAlgorithm() noexcept override { return ask<CalibrationAlgoType>("get_algorithm"); }
 
+  /// A failure leaves the bindings null, which ends the build. It must not pass for the end of the data.
   bool getBatch(void* bindings[], const char* names[], int32_t count) noexcept override {
-    const auto batch =
-        ask<std::optional<std::vector<Address>>>("get_batch", std::vector<std::string>(names, names + count));
-    if (!batch || std::ssize(*batch) != count) return false;
-    std::ranges::transform(*batch, bindings, from_address<>);
-    return true;
+    const auto fill = [&](const nb::object& self) {
+      std::optional<std::vector<Address>> batch;
+      try {
+        const nb::object given = self.attr("get_batch")(std::vector<std::string>(names, names + count));
+        batch = nb::cast<decltype(batch)>(given);
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_StopIteration)) throw;
+      }
+      if (batch && std::ssize(*batch) == count) std::ranges::transform(*batch, bindings, from_address<>);
+      return batch && !batch->empty();
+    };
+    return guard(fill, true);
   }
 
   const void* readCalibrationCache(std::size_t& length) noexcept override {

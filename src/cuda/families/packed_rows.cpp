@@ -32,20 +32,12 @@ std::optional<Plan> plan_rows(const fuse::Problem& problem, const tune::Tactic& 
   const int columns = power_parameter(tactic, "columns", kMostColumns);
   if (problem.anchor_as<ir::PackedMatMul>() == nullptr || rows == 0 || columns == 0) return std::nullopt;
   const ProductShape shape = *product_shape(problem);
-  const ir::PackedMatMul& op = *problem.anchor_as<ir::PackedMatMul>();
-  const int run = dividing_width(op.block, dividing_width(shape.depth, 8 * kVectorBytes / op.bits));
 
   JobWriter job(problem, IndexWidth::Narrow, "packed_rows.cuh", kWarps * kWarpThreads);
   job.stage().define_program("Epilogue", problem.epilogue, 1);
-  write_packed_operands(job, run);
-  job.pointer("a", problem.inputs[0]);
-  job.size("rows", shape.rows);
-  job.size("columns", shape.columns);
-  job.constant("kDepth", shape.depth.constant());
-  job.constant("kRun", run);
+  write_packed_runs(job, shape);
   job.constant("kRows", rows);
   job.constant("kColumns", columns);
-  job.flag("kConstantWeights", has_constant_weights(problem));
   const Dim blocks = ceil_div(ceil_div(shape.rows, rows) * ceil_div(shape.columns, columns), kWarps);
   return Plan{
       .stages = {std::move(job).finish("kiln_packed_rows", "PackedRows<Job, Epilogue>(p).run()", blocks)},

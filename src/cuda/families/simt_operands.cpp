@@ -141,6 +141,22 @@ void write_packed_operands(JobWriter& job, int most) {
   if (problem.inputs.size() == 4) job.pointer("zero_points", problem.inputs[3]);
 }
 
+int packed_run(const fuse::Problem& problem) {
+  const ir::PackedMatMul& op = *problem.anchor_as<ir::PackedMatMul>();
+  return dividing_width(op.block, dividing_width(problem.inputs[0].shape.back(), 8 * kVectorBytes / op.bits));
+}
+
+void write_packed_runs(JobWriter& job, const ProductShape& shape) {
+  const fuse::Problem& problem = job.stage().problem();
+  write_packed_operands(job, packed_run(problem));
+  job.pointer("a", problem.inputs[0]);
+  job.size("rows", shape.rows);
+  job.size("columns", shape.columns);
+  job.constant("kDepth", shape.depth.constant());
+  job.constant("kRun", packed_run(problem));
+  job.flag("kConstantWeights", has_constant_weights(problem));
+}
+
 bool has_constant_weights(const fuse::Problem& problem) {
   return std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
                      [&](const fuse::View& view) { return problem.is_constant(view); });

@@ -25,6 +25,12 @@ std::string_view write_operands(JobWriter& job, const ProductShape& shape, int m
 /// The rows of a PackedMatMul, to be read likewise, and what kernels/packed_weights.cuh needs.
 void write_packed_operands(JobWriter& job, int most);
 
+/// The most codes of one block that a single load can bring.
+int packed_run(const fuse::Problem& problem);
+
+/// All operands and sizes, for a kernel whose lanes stream such runs.
+void write_packed_runs(JobWriter& job, const ProductShape& shape);
+
 /// Whether all inputs but the first are constants.
 bool has_constant_weights(const fuse::Problem& problem);
 

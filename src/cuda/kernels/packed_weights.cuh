@@ -34,10 +34,12 @@ class PackedRun {
     return raised - (bit_cast<float>(exponent) + (1 << (Job::kBits - 1)));
   }
 
+  KILN_DEVICE float weight(int i) const { return steps(i) * scale; }
+
   KILN_DEVICE Vector<float, kCount> weights() const {
     Vector<float, kCount> result;
     KILN_UNROLL
-    for (int i = 0; i < kCount; ++i) result[i] = steps(i) * scale;
+    for (int i = 0; i < kCount; ++i) result[i] = weight(i);
     return result;
   }
 

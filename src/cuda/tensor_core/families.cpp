@@ -5,8 +5,9 @@
 namespace kiln::cuda {
 
 std::span<const Family> tensor_core_families() {
-  static const std::array families = {kStemFamily, kWgmmaFamily,          kWgmmaSparseFamily,
-                                      kMmaFamily,  kWgmmaAttentionFamily, kFlashAttentionFamily};
+  static const std::array families = {
+      kStemFamily, kWgmmaFamily,          kWgmmaSparseFamily,   kPackedFragmentsFamily,
+      kMmaFamily,  kWgmmaAttentionFamily, kFlashAttentionFamily};
   return families;
 }
 

@@ -16,6 +16,7 @@ inline constexpr int kMostStemChannels = 4;
 extern const Family kWgmmaFamily;
 extern const Family kWgmmaSparseFamily;
 extern const Family kMmaFamily;
+extern const Family kPackedFragmentsFamily;
 extern const Family kStemFamily;
 extern const Family kWgmmaAttentionFamily;
 extern const Family kFlashAttentionFamily;

@@ -59,7 +59,7 @@ class Batches {
       return std::nullopt;
     for (std::size_t index = 0; index < names_.size(); ++index) {
       if (addresses[index] == nullptr)
-        reject("the calibrator gave no address for the input '{}'", names_[index]);
+        reject("the calibrator failed, or gave no address for the input '{}'", names_[index]);
       Tensor& values = sample_.at(names_[index]);
       device_.copy(values.mutable_data(), addresses[index], values.byte_size());
     }
