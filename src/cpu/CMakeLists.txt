@@ -1,6 +1,6 @@
 kiln_add_module(cpu
-  SOURCES backend.cpp bytecode.cpp epilogue.cpp interpreter.cpp kernel.cpp machine.cpp plan.cpp programs.cpp
-          sliding_window.cpp thread_pool.cpp
+  SOURCES backend.cpp bytecode.cpp epilogue.cpp epilogue_parts.cpp interpreter.cpp kernel.cpp machine.cpp plan.cpp
+          programs.cpp sliding_window.cpp sum_epilogue.cpp thread_pool.cpp
           tactics/attention.cpp tactics/block_axes.cpp tactics/catalogue.cpp tactics/channelwise.cpp
           tactics/conv_transpose.cpp tactics/depth_first.cpp tactics/gemm.cpp tactics/image.cpp
           tactics/integer_gemm.cpp tactics/integer_panels.cpp tactics/integer_winograd.cpp tactics/irregular.cpp

@@ -4,48 +4,23 @@
 #include <limits>
 
 namespace kiln::cpu {
-namespace {
 
 using fuse::Instruction;
 using fuse::kNoRegister;
 using fuse::Register;
 
-/// The instruction that reads `value`, if it is read once and not stored.
-Register only_user(const fuse::ScalarProgram& program, Register value) {
-  if (std::ranges::find(program.stores, value, &fuse::Store::value) != program.stores.end())
-    return kNoRegister;
-  Register user = kNoRegister;
-  for (Register index = value + 1; index < std::ssize(program.instructions); ++index) {
-    for (const Register argument : program.instructions[index].arguments) {
-      if (argument != value) continue;
-      if (user != kNoRegister) return kNoRegister;
-      user = index;
-    }
-  }
-  return user;
-}
-
-bool is_plain_load(const Instruction& instruction) {
-  return instruction.kind == Instruction::Kind::Load && instruction.displacement() == kNoRegister &&
-         instruction.predicate() == kNoRegister;
-}
-
-}  // namespace
-
 Epilogue::Epilogue(Plan& plan, Ending ending) : simd_(&plan.simd()) {
   const fuse::Problem& problem = plan.problem();
   fuse::ScalarProgram program = fuse::coalesced(problem.epilogue, true);
   std::vector<Instruction>& instructions = program.instructions;
-  const auto anchor = std::ranges::find(instructions, Instruction::Kind::AnchorResult, &Instruction::kind);
-  auto value = static_cast<Register>(anchor - instructions.begin());
+  Register value = anchor_result(program);
 
   // Each absorbed instruction becomes the anchor's result in turn, which leaves those before it dead.
   for (Register next = only_user(program, value); next != kNoRegister; next = only_user(program, value)) {
     const Instruction& user = instructions[next];
     if (user.kind != Instruction::Kind::Apply || ir::arity(user.fn) != 2) break;
     const Instruction& other = instructions[user.arguments[user.arguments[0] == value ? 1 : 0]];
-    const auto matrix = is_plain_load(other) ? as_matrix(problem, other.access, program.space) : std::nullopt;
-    if (!absorb(user.fn, other, matrix)) break;
+    if (!absorb(user.fn, other, rows_loaded_by(problem, other, program.space))) break;
     instructions[next] = {.kind = Instruction::Kind::AnchorResult};
     value = next;
   }
@@ -59,23 +34,12 @@ Epilogue::Epilogue(Plan& plan, Ending ending) : simd_(&plan.simd()) {
     return;
   }
   if (program.stores.size() == 1 && program.stores[0].value == value) {
-    output_ = as_matrix(problem, program.stores[0].access, program.space);
+    output_ = rows_of(problem, program.stores[0].access, program.space);
   }
   if (!output_) rest_.emplace(plan, program);
 }
 
-std::optional<Epilogue::Matrix> Epilogue::as_matrix(const fuse::Problem& problem, const fuse::Access& access,
-                                                    const Shape& space) {
-  if (problem.type_of(access) != DataType::Float32) return std::nullopt;
-  if (space.back() != 1 && access.strides.back() != 1) return std::nullopt;
-  const std::size_t row_axes = space.size() - 1;
-  const auto row_stride =
-      fuse::merged_stride(std::span(space).first(row_axes), std::span(access.strides).first(row_axes));
-  if (!row_stride) return std::nullopt;
-  return Matrix{access.operand, access.offset.constant(), row_stride->constant()};
-}
-
-bool Epilogue::absorb(ir::ScalarFn fn, const Instruction& other, const std::optional<Matrix>& matrix) {
+bool Epilogue::absorb(ir::ScalarFn fn, const Instruction& other, const std::optional<OperandRows>& matrix) {
   using enum ir::ScalarFn;
   const auto take = [](auto& part, const auto& value) {
     if (part) return false;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cpu/interpreter.h"
+#include "cpu/epilogue_parts.h"
 
 namespace kiln::cpu {
 
@@ -40,29 +40,16 @@ class Epilogue {
              Index row_step = 1) const;
 
  private:
-  /// float32 rows that are dense and evenly spaced.
-  struct Matrix {
-    int operand = 0;
-    Index offset = 0;
-    Index row_stride = 0;
-
-    float* at(const Frame& frame, const Tile& tile) const {
-      return frame.operand<float>(operand) + offset + tile.row * row_stride + tile.column;
-    }
-  };
-
-  static std::optional<Matrix> as_matrix(const fuse::Problem& problem, const fuse::Access& access,
-                                         const Shape& space);
-  bool absorb(ir::ScalarFn fn, const fuse::Instruction& other, const std::optional<Matrix>& matrix);
+  bool absorb(ir::ScalarFn fn, const fuse::Instruction& other, const std::optional<OperandRows>& matrix);
 
   const simd::Kernels* simd_;
-  std::optional<Matrix> scale_;
-  std::optional<Matrix> bias_;
-  std::optional<Matrix> residual_;
+  std::optional<OperandRows> scale_;
+  std::optional<OperandRows> bias_;
+  std::optional<OperandRows> residual_;
   std::optional<float> low_;
   std::optional<float> high_;
   /// At most one of these is present.
-  std::optional<Matrix> output_;
+  std::optional<OperandRows> output_;
   std::optional<Interpreter> rest_;
 };
 

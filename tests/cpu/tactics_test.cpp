@@ -145,7 +145,7 @@ TEST(Tactics, ProductsOfBytes) {
     for (const std::string& epilogue : epilogues({2, 9, 37}))
       check("integer_gemm", of_bytes(matmul({2, 9, 18}, {2, 18, 37}), type) + epilogue);
     for (int trial = 0; trial < 12; ++trial) {
-      const Windowed window = random_window(random, 14, false);
+      const Windowed window = random_window(random, trial < 6 ? 14 : 24, false);
       check("integer_gemm", of_bytes(window.conv(22, 1 + trial % 2), type) + requantized);
     }
     for (const std::int64_t pad : {0, 1}) {
@@ -153,6 +153,29 @@ TEST(Tactics, ProductsOfBytes) {
       for (const std::string& epilogue : {kAsIs, requantized})
         check("integer_gemm", of_bytes(window.conv(43), type) + epilogue);
     }
+  }
+}
+
+// Every factor is a power of two or a whole number, so nothing depends on which steps are fused.
+TEST(Tactics, RequantisingEpilogues) {
+  for (const int columns : {7, 64, 150}) {
+    const std::string head =
+        of_bytes(matmul({11, 12}, {12, columns}), "uint8") +
+        kiln::format(
+            "input %signed: int8[11,{0}]; input %unsigned: uint8[11,{0}]; input %z: float32[11,{0}];"
+            "%scale = constant float32[1,{0}] {{0.0078125}}; %bias = constant float32[1,{0}] {{3}};",
+            columns) +
+        "%half = constant float32[] {0.5}; %zero = constant float32[] {19}; %nan = constant float32[] {nan};"
+        "%scaled = mul(%r, %scale); %s = add(%scaled, %bias);";
+    for (const char* rest :
+         {"%y = quantize(%s) to=int8", "%y = quantize(%scaled) to=uint8",
+          "%t = add(%z, %s); %u = max(%t, %half); %y = min(%u, %zero)", "%y = sub(%zero, %s)",
+          "%t = mul(%s, %nan); %y = quantize(%t) to=int8",
+          "%c = cast(%signed) to=float32; %d = mul(%c, %half); %t = add(%d, %s); %y = quantize(%t) to=uint8",
+          "%t = round(%s); %u = add(%t, %zero); %q = quantize(%u) to=uint8; %v = cast(%q) to=float32;"
+          "%w = sub(%v, %zero); %x = mul(%w, %half); %c = cast(%unsigned) to=float32; %d = sub(%c, %zero);"
+          "%e = mul(%d, %half); %f = add(%x, %e); %y = quantize(%f) to=int8"})
+      check("integer_gemm", head + rest);
   }
 }
 
@@ -493,7 +516,8 @@ TEST(Tactics, Reduce) {
 }
 
 TEST(Tactics, OtherTypes) {
-  for (const char* type : {"float16", "float64", "int32", "uint8", "uint64"}) {
+  check("scalar", kSame3x3.pool("max", "uint8") + kAsIs);
+  for (const char* type : {"float16", "float64", "int32", "uint16", "uint64"}) {
     check("scalar", matmul({2, 1, 3, 9}, {1, 4, 9, 5}, type) + kAsIs);
     check("scalar", kSame3x3.conv(4, 1, "conv", type) + kAsIs);
     check("scalar", kSame3x3.pool("max", type) + kAsIs);

@@ -137,7 +137,7 @@ def test_ctrl_c_ends_a_build():
     [
         ({"target": "tpu"}, "unknown target 'tpu'"),
         ({"target": 0}, "such as 'cpu' or 'cuda', not 0"),
-        ({"precision": "half"}, "'fp32', 'fp16' or 'bf16', not 'half'"),
+        ({"precision": "half"}, "'int8' or 'fp8', not 'half'"),
         ({"cpu_threads": -1}, "cpu_threads"),
         ({"tactic_sources": ["cutlass"]}, "'cublas_lt' and 'cudnn', not"),
         ({"tactic_sources": "cudnn"}, "must be a list"),

@@ -10,6 +10,9 @@ namespace {
 template <class Byte>
 constexpr hn::Rebind<Byte, Floats> kByteLanes;
 
+template <class Byte>
+constexpr bool kIsSigned = static_cast<Byte>(-1) < 0;
+
 template <class Byte, class Lanes>
 HWY_INLINE Vector load_bytes(const Byte* from, Lanes lanes) {
   Byte bytes[kLanes] = {};
@@ -20,11 +23,10 @@ HWY_INLINE Vector load_bytes(const Byte* from, Lanes lanes) {
 /// The nearest integers, where those beyond a byte's range stay beyond it, and a NaN gives 0.
 template <class Byte>
 HWY_INLINE hn::Vec<Integers> nearest_integers(Vector x) {
-  constexpr bool kIsSigned = static_cast<Byte>(-1) < 0;
   constexpr float kBeyond = 256;
 #if HWY_ARCH_X86
   // The instruction gives the least integer for a NaN, which saturates to an unsigned 0.
-  if constexpr (kIsSigned) x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+  if constexpr (kIsSigned<Byte>) x = hn::IfThenZeroElse(hn::IsNaN(x), x);
   x = at_most(x, splat(kBeyond));
 #if HWY_TARGET <= HWY_AVX3
   return {_mm512_cvtps_epi32(x.raw)};
@@ -34,35 +36,39 @@ HWY_INLINE hn::Vec<Integers> nearest_integers(Vector x) {
   return {_mm_cvtps_epi32(x.raw)};
 #endif
 #else
-  return hn::NearestInt(at_least(at_most(x, splat(kBeyond)), splat(kIsSigned ? -kBeyond : 0)));
+  return hn::NearestInt(at_least(at_most(x, splat(kBeyond)), splat(kIsSigned<Byte> ? -kBeyond : 0)));
 #endif
 }
 
-/// Quantises `value(first column, lanes)` for a whole row.
-template <class Byte, class Value>
-HWY_INLINE void quantize_row(Byte* to, Index columns, Value value) {
-  Index first = 0;
+/// Stores neighbouring vectors as bytes. Four of them must be whole.
+template <class Byte, int Vectors, class Lanes>
+HWY_INLINE void quantize_vectors(const Vector (&values)[Vectors], Byte* to, Lanes lanes) {
+#if HWY_TARGET <= HWY_AVX2
+  // The packing instructions work within 16 bytes of a register, so four vectors share one shuffle.
+  if constexpr (Vectors == 4) {
+    constexpr hn::Repartition<Byte, Floats> kBytes;
+    const auto whole = [&](int v) KILN_INLINE_LAMBDA { return nearest_integers<Byte>(values[v]).raw; };
 #if HWY_TARGET == HWY_AVX2
-  // The packing instructions work within halves of a register, so four vectors share one shuffle.
-  for (; first + 4 * kLanes <= columns; first += 4 * kLanes) {
-    const auto whole = [&](int v) KILN_INLINE_LAMBDA {
-      return nearest_integers<Byte>(value(first + v * kLanes, Whole{})).raw;
-    };
     const __m256i low = _mm256_packs_epi32(whole(0), whole(1));
     const __m256i high = _mm256_packs_epi32(whole(2), whole(3));
-    const __m256i bytes =
-        static_cast<Byte>(-1) < 0 ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + first),
-                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    const __m256i bytes = kIsSigned<Byte> ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    hn::StoreU({_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))}, kBytes, to);
+#else
+    const __m512i low = _mm512_packs_epi32(whole(0), whole(1));
+    const __m512i high = _mm512_packs_epi32(whole(2), whole(3));
+    const __m512i bytes = kIsSigned<Byte> ? _mm512_packs_epi16(low, high) : _mm512_packus_epi16(low, high);
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    hn::StoreU({_mm512_permutexvar_epi32(order, bytes)}, kBytes, to);
+#endif
+    return;
   }
 #endif
-  for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
+  KILN_UNROLL for (int v = 0; v < Vectors; ++v) {
     Byte bytes[kLanes];
-    const auto shorts =
-        hn::DemoteTo(kByteLanes<std::int16_t>, nearest_integers<Byte>(value(first + c, lanes)));
+    const auto shorts = hn::DemoteTo(kByteLanes<std::int16_t>, nearest_integers<Byte>(values[v]));
     hn::StoreU(hn::DemoteTo(kByteLanes<Byte>, shorts), kByteLanes<Byte>, bytes);
-    __builtin_memcpy(to + first + c, bytes, static_cast<std::size_t>(lanes.count));
-  });
+    __builtin_memcpy(to + v * kLanes, bytes, static_cast<std::size_t>(lanes.count));
+  }
 }
 
 template <class Byte>
@@ -79,8 +85,15 @@ template <class Byte>
 void quantize_block(const Block* arguments, const Block& result, Index rows, Index columns) {
   for (Index r = 0; r < rows; ++r) {
     const float* const from = row_of<float>(arguments[0], r);
-    quantize_row(row_of<Byte>(result, r), columns,
-                 [from](Index c, auto lanes) KILN_INLINE_LAMBDA { return lanes.load(from + c); });
+    Byte* const to = row_of<Byte>(result, r);
+    Index first = 0;
+    for (RegisterTile<1, 4> four; first + 4 * kLanes <= columns; first += 4 * kLanes) {
+      four.load_from(from + first);
+      quantize_vectors(four.at[0], to + first, Whole{});
+    }
+    for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
+      quantize_vectors({lanes.load(from + first + c)}, to + first + c, lanes);
+    });
   }
 }
 

@@ -17,7 +17,7 @@ HWY_INLINE IntegerVector load_words(const std::uint32_t* from) {
 }
 
 /// As a float, because some processors spend an arithmetic slot on broadcasting an integer.
-HWY_INLINE IntegerVector repeated_word(const std::uint32_t* from) {
+HWY_INLINE IntegerVector repeated_word(const std::uint8_t* from) {
   float bits = 0;
   __builtin_memcpy(&bits, from, sizeof bits);
   return hn::BitCast(kIntegers, splat(bits));
@@ -27,21 +27,25 @@ HWY_INLINE IntegerVector repeated_word(const std::uint32_t* from) {
 template <class Words, int Rows, int Vectors>
 void multiply_integer_tile(const IntegerGemm& gemm, Index row, const char* upcoming, Index step) {
   IntegerVector sums[Rows][Vectors];
-  const std::uint32_t* a[Rows];
   KILN_UNROLL for (int r = 0; r < Rows; ++r) {
-    a[r] = gemm.a + (row + r) * gemm.a_stride;
     KILN_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] =
         gemm.initial != nullptr ? load_words(gemm.initial + v * kLanes) : hn::Zero(kIntegers);
   }
   const std::uint32_t* b = gemm.b;
   const Index words = gemm.words;
-  for (Index k = 0; k < words; ++k, b += Vectors * kLanes, upcoming += step) {
-    __builtin_prefetch(upcoming, 0, 2);
-    IntegerVector weights[Vectors];
-    KILN_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_words(b + v * kLanes);
-    KILN_UNROLL for (int r = 0; r < Rows; ++r) {
-      const IntegerVector word = repeated_word(a[r] + k);
-      KILN_UNROLL for (int v = 0; v < Vectors; ++v) Words::add_products(sums[r][v], word, weights[v]);
+  for (Index tap = 0; tap < gemm.taps; ++tap) {
+    const std::uint8_t* a[Rows];
+    KILN_UNROLL for (int r = 0; r < Rows; ++r) a[r] =
+        gemm.table != nullptr ? gemm.table[tap * gemm.rows + row + r] + gemm.table_offset
+                              : reinterpret_cast<const std::uint8_t*>(gemm.a + (row + r) * gemm.a_stride);
+    for (Index k = 0; k < words; ++k, b += Vectors * kLanes, upcoming += step) {
+      __builtin_prefetch(upcoming, 0, 2);
+      IntegerVector weights[Vectors];
+      KILN_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load_words(b + v * kLanes);
+      KILN_UNROLL for (int r = 0; r < Rows; ++r) {
+        const IntegerVector word = repeated_word(a[r] + 4 * k);
+        KILN_UNROLL for (int v = 0; v < Vectors; ++v) Words::add_products(sums[r][v], word, weights[v]);
+      }
     }
   }
   std::int32_t* const corner = gemm.sums + row * gemm.sums_stride;
@@ -68,7 +72,7 @@ void integer_gemm(const IntegerGemm& gemm) {
   const Index tiles = (gemm.rows + kIntegerTileRows - 1) / kIntegerTileRows;
   const auto* upcoming = reinterpret_cast<const char*>(gemm.upcoming != nullptr ? gemm.upcoming : gemm.b);
   const Index step = gemm.upcoming != nullptr ? (Vectors * kLanes * 4 + tiles - 1) / tiles : 0;
-  for (Index row = 0; row < gemm.rows; row += kIntegerTileRows, upcoming += step * gemm.words)
+  for (Index row = 0; row < gemm.rows; row += kIntegerTileRows, upcoming += step * gemm.taps * gemm.words)
     integer_tile_function<Words, Vectors>(gemm.rows - row)(gemm, row, upcoming, step);
 }
 

@@ -100,26 +100,5 @@ void integer_winograd_output(const std::int32_t* points, Index point_stride, Ind
   }
 }
 
-/// The sums are readable in whole vectors.
-void finish_sums(const std::int32_t* sums, Index stride, Index rows, Index columns,
-                 const Destination& destination) {
-  constexpr int kWide = 4;
-  const Destination to = destination;
-  const auto at = [&](Index r, Index c) KILN_INLINE_LAMBDA {
-    return hn::ConvertTo(kFloats, hn::LoadU(kIntegers, sums + r * stride + c));
-  };
-  for (Index r = 0; r < rows; ++r) {
-    Index first = 0;
-    for (; first + kWide * kLanes <= columns; first += kWide * kLanes) {
-      RegisterTile<1, kWide> tile;
-      KILN_UNROLL for (int v = 0; v < kWide; ++v) tile.at[0][v] = at(r, first + v * kLanes);
-      tile.finish(to, r, first, Whole{});
-    }
-    for_each_vector(columns - first, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-      finish_vector(at(r, first + c), to, r, first + c, lanes);
-    });
-  }
-}
-
 }  // namespace
 }  // namespace kiln::cpu::simd

@@ -9,6 +9,7 @@
 #include "cpu/simd/gemm.h"
 #include "cpu/simd/integers.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/sums.h"
 #include "cpu/simd/window.h"
 #include "cpu/simd/winograd.h"
 
@@ -32,6 +33,7 @@ constinit const Kernels KILN_SIMD_TABLE = {
     .integers = kIntegerKernels<TwoShorts>,
     .integer_winograd = {integer_winograd_input, integer_winograd_output},
     .finish_sums = finish_sums,
+    .end_sums = end_sums,
     .expand_column = expand_column,
     .max_pool = max_pool,
     .sum_pool = sum_pool,

@@ -65,10 +65,16 @@ struct Gemm {
 /// Rows of A times one panel of B, in integers. Both are words, each of which holds neighbours along the
 /// depth.
 struct IntegerGemm {
+  /// Row r starts at `a + r * a_stride`, unless there is a `table`.
   const std::uint32_t* a = nullptr;
   Index a_stride = 0;
+  /// The segment of row r for tap t starts at `table[t * rows + r] + table_offset`.
+  const std::uint8_t* const* table = nullptr;
+  Index table_offset = 0;
+  Index taps = 1;
+  /// Of one segment.
   Index words = 0;
-  /// [words, columns].
+  /// [taps * words, columns].
   const std::uint32_t* b = nullptr;
   Index rows = 0;
   /// Whole vectors, at most `IntegerKernels::max_panel_vectors`.
@@ -90,6 +96,40 @@ struct IntegerKernels {
   void (*gemm)(const IntegerGemm& gemm);
   /// Writes `count` bytes as elements of A.
   void (*stage)(const std::uint8_t* bytes, bool are_signed, Index count, void* to);
+};
+
+/// One step on the way from a product's integer sums to its output.
+struct SumStep {
+  enum class Kind : std::uint8_t {
+    MultiplyAdd,  // x * first + second
+    Round,
+    Clamp,        // Between `first` and `second`.
+    Requantize,   // Both of those, and a NaN gives 0.
+    AddFloats,    // x + operand
+    AddUnsigned,  // x + (operand + first) * second, for an operand of uint8s.
+    AddSigned,
+  };
+
+  Kind kind = Kind::Round;
+  float first = 0;
+  float second = 0;
+  /// Its rows are dense.
+  Block operand = {};
+};
+
+/// `sum * scale[column] + bias[column]`, and then steps, all in registers.
+struct SumEnding {
+  enum class Stored : std::uint8_t { Floats, Unsigned, Signed };
+  static constexpr int kMostSteps = 10;
+
+  const float* scale = nullptr;
+  /// Optional.
+  const float* bias = nullptr;
+  SumStep steps[kMostSteps];
+  int step_count = 0;
+  /// Bytes are quantised.
+  Stored stored = Stored::Floats;
+  Block output = {};
 };
 
 /// One column of a PackedMatMul's weights.
@@ -245,6 +285,8 @@ struct Kernels {
   /// `finish`, for integers.
   void (*finish_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns,
                       const Destination& to);
+  void (*end_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                   const SumEnding& ending);
   /// Writes all its blocks.
   void (*expand_column)(const PackedColumn& column, float* weights);
 

@@ -51,7 +51,8 @@ class IntegerPacker final : public Packer {
   std::uint32_t offset_of_rows_;
 };
 
-/// A task stages a block of rows, with their taps end to end, and multiplies it by some panels.
+/// A task multiplies a block of rows by some panels. Unless the kernel can read the rows as they are, it
+/// first stages them, with their taps end to end.
 class IntegerGemmPass final : public Pass {
  public:
   IntegerGemmPass(Plan& plan, const Request& request)
@@ -60,19 +61,22 @@ class IntegerGemmPass final : public Pass {
         size_(source_->dimensions()),
         is_signed_(has_signed_rows(plan.problem())),
         words_(ceil_div(size_.taps * size_.depth, kernels_.word_depth)),
+        reads_in_place_(kernels_.word_depth == 4 && !is_signed_ && size_.depth % 4 == 0),
         row_stride_(skewed_words(size_.groups * words_)),
         panels_(size_.columns, plan.simd().lanes, kernels_.max_panel_vectors),
         weights_(request.packed_operand),
         partition_(partition(plan, request.tactic)),
         strips_(plan, panels_.of_groups(size_.groups, 1 + words_), partition_.max_rows()),
         table_(plan.reserve<const std::uint8_t*>(size_.taps * partition_.max_rows())),
-        staged_(plan.reserve<std::uint32_t>(partition_.max_rows() * row_stride_)) {}
+        staged_(plan.reserve<std::uint32_t>(reads_in_place_ ? 0 : partition_.max_rows() * row_stride_)) {}
 
   Index task_count() const override { return partition_.size(); }
 
   void run(const Frame& frame, Index index) const override {
     const Partition::Task task = partition_[index];
-    stage_rows(frame, task);
+    source_->find_rows(frame, task.batch, task.rows, frame[table_]);
+    if (!reads_in_place_) stage_rows(frame, task);
+    const Index taps = reads_in_place_ ? size_.taps : 1;
     const std::uint32_t* const matrix =
         frame.operand<std::uint32_t>(weights_) +
         source_->matrix_of(task.batch) * panels_.padded_columns() * (1 + words_);
@@ -83,7 +87,10 @@ class IntegerGemmPass final : public Pass {
                   const std::uint32_t* const packed = matrix + panel.weights_offset;
                   kernels_.gemm({.a = frame[staged_] + panel.group * words_,
                                  .a_stride = row_stride_,
-                                 .words = words_,
+                                 .table = reads_in_place_ ? frame[table_] : nullptr,
+                                 .table_offset = panel.group * size_.depth,
+                                 .taps = taps,
+                                 .words = words_ / taps,
                                  .b = packed + panel.width,
                                  .rows = task.rows.size(),
                                  .columns = panel.width,
@@ -110,15 +117,14 @@ class IntegerGemmPass final : public Pass {
              .max_panels = count,
              .row_unit = kernels_.tile_rows,
              .by_columns = by_columns,
-             // Each task stages its own rows, so dividing the panels repeats work.
+             // Each task finds and stages its own rows, so dividing the panels repeats work.
              .tasks = by_columns ? std::min(tasks, 2 * threads) : tasks,
              .threads = threads}};
   }
 
   void stage_rows(const Frame& frame, const Partition::Task& task) const {
     const Index rows = task.rows.size();
-    const std::uint8_t** const table = frame[table_];
-    source_->find_rows(frame, task.batch, task.rows, table);
+    const std::uint8_t* const* const table = frame[table_];
     const Index tap_bytes = size_.depth * 4 / kernels_.word_depth;
     for (Index row = 0; row < rows; ++row) {
       for (Index group = strips_[task.panels.begin].group; group <= strips_[task.panels.end - 1].group;
@@ -137,6 +143,7 @@ class IntegerGemmPass final : public Pass {
   bool is_signed_;
   /// Of one group's part of a row.
   Index words_;
+  bool reads_in_place_;
   Index row_stride_;
   Panels panels_;
   int weights_;

@@ -3,6 +3,7 @@
 // What the tactics built on simd::IntegerGemm share.
 
 #include "cpu/epilogue.h"
+#include "cpu/sum_epilogue.h"
 #include "cpu/tactics/panels.h"
 
 namespace kiln::cpu {
@@ -48,7 +49,9 @@ class SumStrips {
 
   const simd::Kernels& simd_;
   std::vector<Panel> panels_;
-  Epilogue epilogue_;
+  /// Just one of these is present.
+  std::optional<SumEpilogue> in_registers_;
+  std::optional<Epilogue> interpreted_;
   Index stride_;
   Scratch<std::int32_t> sums_;
   Scratch<float> buffer_;

@@ -226,6 +226,11 @@ void add_passes(Plan& plan, const std::vector<fuse::View>& inputs) {
   }
 }
 
+template <class... Anchors>
+bool has_anchor_among(const fuse::Problem& problem) {
+  return (problem.anchor_as<Anchors>() || ...);
+}
+
 void plan_scalar(Plan& plan, const Request& /*request*/) {
   const DataType type = widest_of_kind(plan.problem().type_of(plan.problem().inputs.front()));
   std::vector<fuse::View> inputs;
@@ -241,8 +246,10 @@ void plan_scalar(Plan& plan, const Request& /*request*/) {
 
 const Family kScalarFamily = {
     .name = "scalar",
-    .accepts = [](const fuse::Problem& problem,
-                  const Target&) { return !problem.inputs.empty() && problem.outputs.empty(); },
+    .accepts =
+        [](const fuse::Problem& problem, const Target&) {
+          return has_anchor_among<ir::MatMul, ir::Conv, ir::ConvTranspose, ir::Pool, ir::Attention>(problem);
+        },
     .plan = plan_scalar,
 };
 

@@ -4,6 +4,7 @@
 // left operand. A block takes `kSlabs` slabs of 16 columns by `kBands` bands of 8 rows, and its warps take
 // turns along the depth. The order of a sum is free, so each lane reads one run of `kRun` from both operands.
 
+#include "collective.cuh"
 #include "packed_weights.cuh"
 #include "tensor_core.cuh"
 
