@@ -57,7 +57,7 @@ def compare_model(setup: Setup, name: str, batch: int) -> None:
 
 def compare_sparse(setup: Setup, size: int = 4096) -> None:
     weights = np.random.default_rng(0).standard_normal((size // 4, 4, size), np.float32) / size**0.5
-    weights[np.abs(weights) < np.sort(np.abs(weights), axis=1)[:, 2:3]] = 0
+    np.put_along_axis(weights, np.argsort(np.abs(weights), axis=1)[:, :2], 0, axis=1)
     model = _matmul(size, size, [], [numpy_helper.from_array(weights.reshape(size, size).astype("f2"), "w")])
     inputs = {"x": np.random.default_rng(1).standard_normal((size, size)).astype("f2")}
     engines = {"dense": setup.build(model, inputs), "2:4": setup.build(model, inputs, sparsity="enable")}
