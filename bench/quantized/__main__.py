@@ -17,7 +17,7 @@ def main() -> None:
         help="models: INT8 and FP8 beside floats; weights: sparse and packed matrices on the GPU; "
         "accuracy: pretrained models on the CPU",
     )
-    parser.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--target", default="cuda", help="cuda, cpu, or a capped one such as cpu:avx2")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=["resnet50", "bert"])
     parser.add_argument("--batch", type=int, help="32 on the GPU and 1 on the CPU")
     parser.add_argument("--threads", type=int, default=2)

@@ -105,7 +105,9 @@ class Compiler {
     if (is_conversion(apply.fn)) return converted(step.arguments[0], apply.type, apply.fn);
     const DataType operands = code_.steps[step.arguments[ir::arity(apply.fn) - 1]].type;
     if (operands == DataType::Float32) step.vector = plan_.simd().function(apply.fn);
-    if (step.vector == nullptr) {
+    if (step.vector == nullptr && apply.fn == ir::ScalarFn::Select) {
+      step.kind = Step::Kind::Select;
+    } else if (step.vector == nullptr) {
       step.kind = Step::Kind::Scalar;
       step.scalar = ir::scalar_loop(apply.fn, operands);
     }

@@ -30,6 +30,7 @@ struct Step {
     Load,        // From `place`.
     Gather,  // From `place`, with a displacement and a predicate as arguments, of which one may be absent.
     Vector,  // `vector` of the arguments.
+    Select,  // Of any type, by the first argument.
     Scalar,  // `scalar` of the arguments.
     Store,   // The argument to `place`.
   };

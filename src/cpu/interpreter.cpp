@@ -35,6 +35,8 @@ template <class Word>
 void copy_row(const Word* from, Index from_stride, Word* to, Index to_stride, Index count) {
   if (from_stride == 1 && to_stride == 1) {
     std::memcpy(to, from, count * sizeof(Word));
+  } else if (sizeof(Word) == 1 && from_stride == 0 && to_stride == 1) {
+    std::memset(to, static_cast<int>(*from), count);
   } else {
     for (Index c = 0; c < count; ++c) std::memcpy(to + c * to_stride, from + c * from_stride, sizeof(Word));
   }
@@ -89,6 +91,23 @@ void gather_words(const Block from, const Block displacement, const Block predic
   }
 }
 
+template <class Word>
+void select_words(const std::array<Block, 3>& arguments, const Block to, Size size) {
+  const auto& [condition, if_true, if_false] = arguments;
+  // A pad's condition holds for whole rows.
+  const Index run = condition.column_stride == 0 ? size.columns : 1;
+  for (Index r = 0; r < size.rows; ++r) {
+    for (Index c = 0; c < size.columns; c += run) {
+      const Block& from = *element<bool>(condition, r, c) ? if_true : if_false;
+      if (run == 1) {
+        std::memcpy(element<Word>(to, r, c), element<Word>(from, r, c), sizeof(Word));
+      } else {
+        copy_row(element<Word>(from, r, 0), from.column_stride, element<Word>(to, r, 0), 1, run);
+      }
+    }
+  }
+}
+
 /// Whether the place steps through the space as a dense tensor would.
 bool is_dense(const Place& place, const Extents& space) {
   Index stride = 1;
@@ -126,6 +145,7 @@ class Interpreter::BlockRun {
       case Step::Kind::Load: return load(step);
       case Step::Kind::Gather: return gather(step);
       case Step::Kind::Vector: return apply_vector(step);
+      case Step::Kind::Select: return select(step);
       case Step::Kind::Scalar: return apply_scalar(step);
       case Step::Kind::Store: break;
     }
@@ -223,6 +243,15 @@ class Interpreter::BlockRun {
     return to;
   }
 
+  Block select(const Step& step) const {
+    std::array<Block, 3> arguments;
+    Size size;
+    collect_arguments(step, arguments, size);
+    const Block to = result(step, size);
+    with_word_of_size(step.element_size, [&]<class Word>() { select_words<Word>(arguments, to, size); });
+    return to;
+  }
+
   Block apply_scalar(const Step& step) const {
     std::array<Block, 3> arguments;
     Size size;
@@ -279,7 +308,8 @@ Interpreter::Interpreter(Plan& plan, const fuse::ScalarProgram& program, DataTyp
 double Interpreter::cycles() const {
   double per_point = transposes_ ? 0.5 : 0;
   for (const Step& step : code_.steps) {
-    per_point += step.kind == Step::Kind::Scalar || step.kind == Step::Kind::Gather ? 1 : 0.15;
+    using enum Step::Kind;
+    per_point += step.kind == Scalar || step.kind == Select || step.kind == Gather ? 1 : 0.15;
   }
   return per_point * static_cast<double>(rows_ * columns());
 }

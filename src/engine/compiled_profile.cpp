@@ -76,6 +76,16 @@ void explain_float32(std::span<LayerInfo> steps, const std::map<std::string, std
   }
 }
 
+void log_sparsity(std::span<Layer* const> layers, const Logger& logger) {
+  const auto count = std::ranges::count_if(layers, [](const Layer* layer) {
+    return std::ranges::any_of(layer->preferred_problem().operands, &fuse::Operand::is_sparse);
+  });
+  if (count > 0) return log(logger, Severity::Info, "{} layers have 2:4 sparse weights", count);
+  log(logger, Severity::Warning,
+      "no layer can use a sparse kernel, which needs a GPU and 16-bit weights with at least two zeros in "
+      "every four along the sum");
+}
+
 }  // namespace
 
 CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
@@ -96,6 +106,7 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
 
   const tune::Choices layers = choose_tactics(specialises, decisions, options);
   log_choices(chains, layers, backend, options);
+  if (policy.uses_sparsity && options.may_time) log_sparsity(layers_, options.logger);
   tally = chains.tally;
   tally += layers.tally;
   if (may_shed_weights) shed_weights.allow(program);

@@ -5,6 +5,7 @@
 
 #include "fuse/operand_layout.h"
 #include "support/element.h"
+#include "support/parallel.h"
 
 namespace kiln::fuse {
 namespace {
@@ -78,6 +79,7 @@ bool is_product(const ir::Node& node) {
 
 StorageTypes::StorageTypes(const ir::Graph& graph, const Analysis& analysis, const Policy& policy)
     : analysis_(analysis), policy_(policy) {
+  if (policy.float32_storage == DataType::Float16) find_huge_weights();
   for (const ir::Value* input : graph.inputs()) traits_[input].exact = true;
   const std::vector<const ir::Node*>& nodes = analysis.nodes();
   for (const ir::Node* node : nodes) {
@@ -87,6 +89,30 @@ StorageTypes::StorageTypes(const ir::Graph& graph, const Analysis& analysis, con
   }
   for (const ir::Output& output : graph.outputs()) traits_[analysis.owner(output.value)].exact = true;
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) note_operands(**node);
+}
+
+// This reads nearly all of a model's bytes, and at every load.
+void StorageTypes::find_huge_weights() {
+  struct Weights {
+    const ir::Value* value;
+    std::span<const float> elements;
+    bool is_huge = false;
+  };
+  std::vector<Weights> all;
+  for (const ir::Node* node : analysis_.nodes()) {
+    if (!is_product(*node)) continue;
+    for (std::size_t index = 0; index < node->operands().size(); ++index) {
+      const ir::Value* operand = node->operand(index);
+      if (is_matrix_operand(*node, index) && operand->element() == DataType::Float32 &&
+          analysis_[operand].constant)
+        all.push_back({operand, analysis_.elements(operand).values<float>()});
+    }
+  }
+  parallel_for(all.size(),
+               [&](std::size_t index) { all[index].is_huge = exceeds_half(all[index].elements); });
+  for (const Weights& weights : all) {
+    if (weights.is_huge) huge_weights_.insert(weights.value);
+  }
 }
 
 DataType StorageTypes::for_loads(const ir::Value* owner) const {
@@ -148,9 +174,7 @@ std::string_view StorageTypes::reason_against_narrow_operands(const ir::Node& pr
   if (product.as<ir::MatMul>() != nullptr && product.operand(0)->shape().back() == 1)
     return "it is an outer product";
   for (std::size_t index = 0; index < product.operands().size(); ++index) {
-    const ir::Value* operand = product.operand(index);
-    if (policy_.float32_storage == DataType::Float16 && is_matrix_operand(product, index) &&
-        operand->element() == DataType::Float32 && analysis_[operand].constant && is_huge(operand))
+    if (is_matrix_operand(product, index) && huge_weights_.contains(product.operand(index)))
       return "its weights are beyond float16's range";
   }
   return {};

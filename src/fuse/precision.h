@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "fuse/analysis.h"
 #include "fuse/schedule.h"
@@ -41,6 +42,7 @@ class StorageTypes {
     bool full_width = false;
   };
 
+  void find_huge_weights();
   bool keeps_float32(const ir::Node& node) const;
   bool may_be_narrow(const ir::Node& node) const;
   std::string_view reason_against_narrow_operands(const ir::Node& product) const;
@@ -51,6 +53,7 @@ class StorageTypes {
   const Analysis& analysis_;
   const Policy& policy_;
   std::unordered_map<const ir::Value*, Traits> traits_;
+  std::unordered_set<const ir::Value*> huge_weights_;
 };
 
 /// Whether a node is a MatMul, PackedMatMul, Conv, ConvTranspose or Attention.

@@ -27,6 +27,16 @@ def target(request):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def absent_gpu():
+    """A target that builds whether or not there is such a GPU."""
+    try:
+        tensorkiln.build(small_models.negation([1]), "cuda:sm_86")
+    except tensorkiln.DeviceError as error:
+        pytest.skip(str(error))
+    return "cuda:sm_86"
+
+
 @pytest.fixture
 def without_gpu():
     if has_gpu():

@@ -183,13 +183,9 @@ def test_level_zero_takes_the_timings_of_a_dynamic_model(target):
     assert options["timing_cache"].size == 1
 
 
-def test_a_miss_is_an_error_for_an_absent_gpu_too():
-    try:
-        tensorkiln.build(small_models.negation([1]), "cuda:sm_86")
-    except tensorkiln.DeviceError as error:
-        pytest.skip(str(error))
+def test_a_miss_is_an_error_for_an_absent_gpu_too(absent_gpu):
     with pytest.raises(InvalidArgumentError, match="no entry"):
-        tensorkiln.build(MODEL, "cuda:sm_86", timing_cache=TimingCache(), error_on_timing_cache_miss=True)
+        tensorkiln.build(MODEL, absent_gpu, timing_cache=TimingCache(), error_on_timing_cache_miss=True)
 
 
 @pytest.mark.parametrize(

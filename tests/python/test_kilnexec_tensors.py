@@ -23,13 +23,9 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def for_ampere():
+def for_ampere(absent_gpu):
     """The flag that builds for a GPU, present or not. The CPU has no 16-bit layers."""
-    try:
-        tensorkiln.build(small_models.negation([4]), "cuda:sm_86")
-    except tensorkiln.DeviceError as error:
-        pytest.skip(str(error))
-    return "--target=cuda:sm_86"
+    return f"--target={absent_gpu}"
 
 
 def stored(x, layout):

@@ -159,6 +159,15 @@ def test_forced_sparsity_keeps_the_larger_two_of_each_four(target):
         tensorkiln.build(model, target, sparsity="force", refit=True)
 
 
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_sparsity_warns_if_no_weights_suit_it(zeros, absent_gpu, caplog):
+    weights = np.tile(np.float16([0, 0, 1, 1])[:, None], (16, 64))
+    weights[0, 0] = 2 - zeros
+    g = Graph(x=("f2", [8, 64]))
+    tensorkiln.build(g.model(g("MatMul", "x", weights), "f2"), absent_gpu, sparsity="enable")
+    assert ("no layer can use a sparse kernel" in caplog.text) == (zeros == 1)
+
+
 def test_forced_sparsity_leaves_the_constants_of_other_operators_alone():
     g = Graph(x=[2, 64, 1])
     model, inputs = g.model(g("DFT", "x")), {"x": random(2, 64, 1)}

@@ -25,9 +25,8 @@ double noise_of(const Attempt& attempt) {
   if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
     return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
   const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
-  const bool rounds_operands =
-      family == "stem" || family == "flash" || family == "wgmma_attention" ||
-      (is_packed && (family == "mma" || family == "packed_fragments"));
+  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
+                               (is_packed && (family == "mma" || family == "packed_fragments"));
   if (!rounds_operands && !family.starts_with("wgmma") && family != "mma") return 4e-6;
   // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
   // or packed weights. Sums of Float8s keep only some 14 bits.
