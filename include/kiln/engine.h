@@ -48,6 +48,10 @@ struct LayerInfo {
   /// The type of the weights, keys or other second operand of its first product, such as "int8" or "int4".
   /// Empty if it has no product.
   std::string precision;
+  /// Why a map is not part of the layer before it, or why an attention runs in parts. Empty for other layers.
+  std::string unfused_reason;
+  /// Why it does not share a kernel with the product or pool that feeds it. Empty if there is none.
+  std::string unchained_reason;
 };
 
 struct LayerTime {
@@ -170,6 +174,8 @@ class KILN_API Engine {
   [[nodiscard]] Engine refitted(const TensorMap& weights, const Logger& logger = {}) const;
   /// The same with all the weights of `network`, which must differ from the original in nothing else.
   [[nodiscard]] Engine refitted_from(const Network& network, const Logger& logger = {}) const;
+
+  const std::shared_ptr<const Impl>& impl() const { return impl_; }
 
  private:
   std::shared_ptr<const Impl> impl_;

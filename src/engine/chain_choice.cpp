@@ -47,16 +47,27 @@ bool is_contender(const fuse::Problem& chain, const tune::Backend& backend, cons
          backend.shortlist(chain, sizes).front() != backend.plain_tactic(chain);
 }
 
+/// Says why the links of `chains` are apart, should they stay so. It replaces the earlier reasons.
+void explain_links(fuse::Schedule& schedule, std::span<const fuse::Chain> chains, std::string_view reason) {
+  for (const fuse::Chain& chain : chains) {
+    for (std::size_t step = chain.step + 1; step < chain.end(); ++step)
+      std::get<fuse::Layer>(schedule.steps[step]).unchained_reason = reason;
+  }
+}
+
 }  // namespace
 
 tune::Choices choose_chains(fuse::Schedule& schedule, int most_links, const Bindings& sizes, bool specialises,
                             tune::Backend& backend, tune::Decisions& decisions,
                             const tune::TuneOptions& options) {
   if (!may_hold(schedule.guards, sizes)) return {};
+  fuse::explain_missing_chains(schedule);
   std::vector<fuse::Chain> chains = fuse::find_chains(schedule, most_links);
+  explain_links(schedule, chains, "this device has no kernel for the two together");
   std::erase_if(chains,
                 [&](const fuse::Chain& chain) { return !is_contender(chain.layer.problem, backend, sizes); });
   if (chains.empty()) return {};
+  explain_links(schedule, chains, "the tuner preferred them apart to their one kernel");
 
   Entries entries(schedule, sizes, specialises);
   std::vector<std::size_t> task_of_chain;
@@ -78,6 +89,7 @@ tune::Choices choose_chains(fuse::Schedule& schedule, int most_links, const Bind
     if (!has_lost) winners.push_back(std::move(chains[i]));
   }
   log(options.logger, Severity::Verbose, "Chains: {} of {} taken", winners.size(), chains.size());
+  explain_links(schedule, winners, "the layer that feeds it is part of another chain");
   fuse::apply_chains(schedule, std::move(winners));
   return choices;
 }

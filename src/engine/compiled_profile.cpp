@@ -6,6 +6,7 @@
 
 #include "engine/bound_segment.h"
 #include "engine/chain_choice.h"
+#include "passes/recognise_attention.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/parallel.h"
@@ -76,6 +77,15 @@ void explain_float32(std::span<LayerInfo> steps, const std::map<std::string, std
   }
 }
 
+void explain_attention(std::span<LayerInfo> steps, const passes::Reasons& reasons) {
+  for (LayerInfo& step : steps) {
+    if (step.kind != ir::name_of(ir::Softmax{})) continue;
+    for (const std::string& source : step.source_nodes) {
+      if (reasons.contains(source)) step.unfused_reason = reasons.at(source);
+    }
+  }
+}
+
 }  // namespace
 
 CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
@@ -92,6 +102,7 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   const std::map<std::string, std::string_view> reasons = std::move(schedule.float32_reasons);
   program = make_program(std::move(schedule), backend, steps);
   explain_float32(steps, reasons, options.may_time ? options.logger : Logger{Severity::Error});
+  explain_attention(steps, passes::explain_split_attention(profile.graph));
   log(options.logger, Severity::Verbose, "Fusion: {} layers", steps.size());
 
   const tune::Choices layers = choose_tactics(specialises, decisions, options);

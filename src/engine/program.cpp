@@ -117,7 +117,8 @@ class ProgramMaker {
   void take_buffers(fuse::Schedule& schedule) {
     for (fuse::Buffer& buffer : schedule.buffers) {
       const Home home = buffer.kind == fuse::Buffer::Kind::Constant ? Home::Constant : Home::Arena;
-      program_.buffers.push_back({home, 0, std::move(buffer.type), std::move(buffer.value), {}});
+      program_.buffers.push_back(
+          {home, 0, std::move(buffer.type), std::move(buffer.value), {}, buffer.holds});
     }
     uses_.resize(program_.buffers.size());
     program_.inputs = std::move(schedule.inputs);
@@ -163,7 +164,9 @@ class ProgramMaker {
   void add(fuse::Layer fused) {
     LayerInfo info{.kind = kind_of(fused.problem),
                    .source_nodes = fused.sources,
-                   .precision = std::string(precision_of(fused.problem))};
+                   .precision = std::string(precision_of(fused.problem)),
+                   .unfused_reason = std::string(fused.unfused_reason),
+                   .unchained_reason = std::string(fused.unchained_reason)};
     std::vector<Tensor> constants(fused.buffers.size());
     for (std::size_t i = 0; i < fused.buffers.size(); ++i) {
       const Buffer& buffer = program_.buffers[fused.buffers[i]];

@@ -32,6 +32,8 @@ struct Buffer {
   ir::TensorType type;
   Tensor value;
   DeviceMemory device_value;
+  /// As in fuse::Buffer.
+  const ir::Value* holds = nullptr;
 };
 
 struct Program;

@@ -47,8 +47,9 @@ std::vector<Buffer> Buffers::release() && {
 
 BufferId Buffers::add(Buffer buffer, const ir::Value* value) {
   const auto id = static_cast<BufferId>(buffers_.size());
+  buffer.holds = analysis_.owner(value);
+  by_owner_[buffer.holds].push_back(id);
   buffers_.push_back(std::move(buffer));
-  by_owner_[analysis_.owner(value)].push_back(id);
   return id;
 }
 

@@ -41,14 +41,27 @@ const Access* main_input(const Problem& problem) {
   return value.kind == Instruction::Kind::Load ? &value.access : nullptr;
 }
 
-/// The operand of `second` that is all that `first` writes.
+bool is_private(BufferId buffer, const Schedule& schedule, std::span<const int> users) {
+  return schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2;
+}
+
+/// The operand through which a product or pool feeds a layer that could be a link.
 std::optional<int> fed_operand(const Layer& first, const Layer& second) {
-  const std::vector<Store>& stores = first.problem.epilogue.stores;
   const Access* read = main_input(second.problem);
-  if (!is_product_or_pool(first.problem) || stores.size() != 1 || read == nullptr ||
-      second.buffers[read->operand] != first.buffers[stores.front().access.operand])
-    return std::nullopt;
-  return read->operand;
+  if (!is_product_or_pool(first.problem) || read == nullptr) return std::nullopt;
+  const auto feeds = [&](const Store& store) {
+    return first.buffers[store.access.operand] == second.buffers[read->operand];
+  };
+  return std::ranges::any_of(first.problem.epilogue.stores, feeds) ? std::optional(read->operand)
+                                                                   : std::nullopt;
+}
+
+/// What keeps a layer from being chained to the one that feeds it; empty if nothing does.
+std::string_view obstacle_between(const Layer& first, const Layer& second, bool is_handover_private) {
+  // A norm reads each element once, so its chain can store them on the way.
+  if (!is_handover_private && second.problem.anchor_as<ir::Norm>() == nullptr)
+    return "the tensor between the two has other readers or writers";
+  return first.problem.epilogue.stores.size() > 1 ? "the layer that feeds it stores several tensors" : "";
 }
 
 void renumber_operands(Problem& problem, std::span<const int> numbers) {
@@ -64,10 +77,10 @@ void renumber_operands(Problem& problem, std::span<const int> numbers) {
 }
 
 // Other buffers that links share get an operand for each, so that each may pack its constants in its own way.
-void append_link(Layer& chain, const Layer& next, int fed, bool is_private) {
+void append_link(Layer& chain, const Layer& next, int fed, bool is_handover_private) {
   std::vector<Operand>& operands = chain.problem.operands;
   const int handover = handover_of(chain.problem.links.back()).operand;
-  if (is_private) operands[handover].role = Role::Internal;
+  if (is_handover_private) operands[handover].role = Role::Internal;
 
   std::vector<int> numbers(next.buffers.size(), handover);
   for (int index = 0; index < std::ssize(numbers); ++index) {
@@ -104,20 +117,42 @@ std::vector<Chain> find_chains(const Schedule& schedule, int most_links) {
   std::vector<Chain> chains;
   for (std::size_t step = 0; layer_at(step) != nullptr; ++step) {
     for (int links = 1; links < most_links && layer_at(step + links) != nullptr; ++links) {
+      const Layer& last = *layer_at(step + links - 1);
       const Layer& next = *layer_at(step + links);
-      const std::optional<int> fed = fed_operand(*layer_at(step + links - 1), next);
+      const std::optional<int> fed = fed_operand(last, next);
       if (!fed) break;
-      const BufferId buffer = next.buffers[*fed];
-      const bool is_private =
-          schedule.buffers[buffer].kind == Buffer::Kind::Intermediate && users[buffer] == 2;
-      // A norm reads each element once, so its chain can store them on the way.
-      if (!is_private && next.problem.anchor_as<ir::Norm>() == nullptr) break;
-      Layer chain = links == 1 ? as_first_link(*layer_at(step)) : chains.back().layer;
-      append_link(chain, next, *fed, is_private);
+      const bool is_handover_private = is_private(next.buffers[*fed], schedule, users);
+      if (!obstacle_between(last, next, is_handover_private).empty()) break;
+      Layer chain = links == 1 ? as_first_link(last) : chains.back().layer;
+      append_link(chain, next, *fed, is_handover_private);
       chains.push_back({step, std::move(chain)});
     }
   }
   return chains;
+}
+
+void explain_missing_chains(Schedule& schedule) {
+  const std::vector<int> users = count_users(schedule);
+  std::vector<const Layer*> last_writers(schedule.buffers.size());
+  const Layer* previous = nullptr;
+  bool follows_host_step = false;
+  for (Step& step : schedule.steps) {
+    auto* layer = std::get_if<Layer>(&step);
+    follows_host_step = follows_host_step || layer == nullptr;
+    if (layer == nullptr) continue;
+    const Access* read = main_input(layer->problem);
+    const Layer* writer = read != nullptr ? last_writers[layer->buffers[read->operand]] : nullptr;
+    if (writer != nullptr && fed_operand(*writer, *layer)) {
+      std::string_view& reason = layer->unchained_reason;
+      reason = obstacle_between(*writer, *layer, is_private(layer->buffers[read->operand], schedule, users));
+      if (reason.empty() && writer != previous) reason = "other layers run between the two";
+      if (reason.empty() && follows_host_step)
+        reason = "no chain is made after a data-dependent size, control flow or a plugin";
+    }
+    for (const Store& store : layer->problem.epilogue.stores)
+      last_writers[layer->buffers[store.access.operand]] = layer;
+    previous = layer;
+  }
 }
 
 void apply_chains(Schedule& schedule, std::vector<Chain> chains) {
@@ -129,6 +164,7 @@ void apply_chains(Schedule& schedule, std::vector<Chain> chains) {
       if (next->step == step) longest = &*next;
     }
     if (longest != nullptr) {
+      longest->layer.unchained_reason = std::get<Layer>(schedule.steps[step]).unchained_reason;
       step = longest->end() - 1;
       steps.emplace_back(std::move(longest->layer));
     } else {

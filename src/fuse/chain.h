@@ -25,6 +25,9 @@ struct Chain {
 /// length. It looks no further than the first step that is not a layer.
 std::vector<Chain> find_chains(const Schedule& schedule, int most_links);
 
+/// Gives each layer that a product or pool feeds, and that find_chains does not join to it, the reason.
+void explain_missing_chains(Schedule& schedule);
+
 /// Puts chains, given in that order, in place of their links. Of those that begin together it takes the
 /// longest, unless that overlaps the one taken before.
 void apply_chains(Schedule& schedule, std::vector<Chain> chains);

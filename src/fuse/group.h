@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -44,6 +45,8 @@ struct Group {
   Shape space;
   /// Writes to the buffers of Concats.
   std::vector<Write> parts;
+  /// For Pointwise and Copy: why the last group that it loads from does not do its work.
+  std::string_view unfused_reason;
 
   bool precedes(const Group& other) const {
     return stage != other.stage ? stage < other.stage : number < other.number;

@@ -48,6 +48,20 @@ bool has_program(const Group* group) {
   return group != nullptr && (group->kind == Group::Kind::Pointwise || group->kind == Group::Kind::Anchored);
 }
 
+constexpr std::string_view kFull = "the layer before it has reached the size limit of a fused kernel";
+
+Refusal refusal_to_host(const Group* host, int epoch) {
+  if (host == nullptr) return "it reads only inputs and constants, so no layer comes before it";
+  if (host->kind == Group::Kind::Host)
+    return "it follows control flow or a plugin, and nothing fuses with those";
+  if (host->kind == Group::Kind::Irregular)
+    return "it follows a scan, scatter, sort, compaction or suppression, and those have no epilogue";
+  if (host->kind == Group::Kind::Assembled) return "it reads a concatenation that several layers write";
+  if (host->epoch != epoch)
+    return "a data-dependent size, control flow or a plugin lies between it and the layer that it reads";
+  return std::nullopt;
+}
+
 }  // namespace
 
 Grouping::Grouping(const Analysis& analysis) : analysis_(analysis) {
@@ -69,9 +83,10 @@ std::vector<Group*> Grouping::in_order() {
   return order;
 }
 
-bool Grouping::attach_part(const Write& write, int epoch) {
+Refusal Grouping::attach_part(const Write& write, int epoch) {
   Group* host = footprint(write.value).latest;
-  if (!has_program(host) || host->epoch != epoch || host->parts.size() == kMostParts) return false;
+  if (const Refusal refusal = refusal_to_host(host, epoch)) return refusal;
+  if (host->parts.size() == kMostParts) return kFull;
   Group grown = *host;
   grown.parts.push_back(write);
   return try_grow(*host, std::move(grown));
@@ -89,13 +104,14 @@ void Grouping::add_pointwise(const ir::Node& node) {
   if (node.as<ir::Concat>() != nullptr && is_assembled(node, cost)) {
     add_group(Group::Kind::Assembled, node, stage);
   } else if (needs_group(value, cost)) {
-    if (!try_join(cost.latest, value)) add_group(Group::Kind::Pointwise, node, stage);
+    if (const Refusal refusal = try_join(cost.latest, value))
+      add_group(Group::Kind::Pointwise, node, stage).unfused_reason = *refusal;
   } else if (extends_epilogue(node, cost.latest)) {
     try_join(cost.latest, value);
   }
 }
 
-void Grouping::add_group(Group::Kind kind, const ir::Node& node, int stage) {
+Group& Grouping::add_group(Group::Kind kind, const ir::Node& node, int stage) {
   const auto number = static_cast<int>(groups_.size());
   Group& group = groups_.emplace_back(Group{.kind = kind, .node = &node, .stage = stage, .number = number});
   for (std::size_t index = 0; index < node.result_count(); ++index) {
@@ -106,6 +122,7 @@ void Grouping::add_group(Group::Kind kind, const ir::Node& node, int stage) {
     group.epoch = analysis_[node.result()].epoch;
     group.space = node.result()->shape();
   }
+  return group;
 }
 
 Grouping::Footprint Grouping::footprint(const ir::Value* value) const {
@@ -209,29 +226,31 @@ const ir::Value* Grouping::member_behind(const ir::Value* value) const {
 }
 
 // The host is the last group that the value needs, so joining it makes no cycle.
-bool Grouping::try_join(Group* host, const ir::Value* value) {
-  if (!has_program(host) || host->epoch != analysis_[value].epoch || host->members.size() == kMostMembers) {
-    return false;
-  }
+Refusal Grouping::try_join(Group* host, const ir::Value* value) {
+  if (const Refusal refusal = refusal_to_host(host, analysis_[value].epoch)) return refusal;
+  if (host->members.size() == kMostMembers) return kFull;
   Group grown = *host;
   grown.members.push_back(value);
-  if (!try_grow(*host, std::move(grown))) return false;
+  if (const Refusal refusal = try_grow(*host, std::move(grown))) return refusal;
   membership_[value] = host;
-  return true;
+  return std::nullopt;
 }
 
-bool Grouping::try_grow(Group& host, Group grown) const {
+Refusal Grouping::try_grow(Group& host, Group grown) const {
   // Which members are stored is not known yet, so each must be fit for it.
   std::vector<Write> writes = grown.parts;
   for (const ir::Value* member : grown.members) writes.push_back(Write::dense(member, 0));
   std::optional<LoweredProgram> lowered = lower_epilogue(analysis_, membership_, grown, writes);
-  if (!lowered || lowered->program.instructions.size() > kMostInstructions ||
-      lowered->loaded.size() > kMostLoadedValues) {
-    return false;
+  if (!lowered) {
+    return "it slices, pads, gathers or repeats the results of the layer before it, or reorders them in a "
+           "way "
+           "that strides cannot describe";
   }
+  if (lowered->program.instructions.size() > kMostInstructions || lowered->loaded.size() > kMostLoadedValues)
+    return kFull;
   grown.space = std::move(lowered->program.space);
   host = std::move(grown);
-  return true;
+  return std::nullopt;
 }
 
 }  // namespace kiln::fuse

@@ -1,12 +1,17 @@
 #pragma once
 
 #include <deque>
+#include <optional>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "fuse/group.h"
 
 namespace kiln::fuse {
+
+/// Why a group cannot take on some work; nothing if it can.
+using Refusal = std::optional<std::string_view>;
 
 /// Decides which values are computed once, by a group, and which wherever they are used. It takes the nodes
 /// in order and never changes its mind, so a program that could be lowered when a value joined it still can.
@@ -19,7 +24,7 @@ class Grouping {
   std::vector<Group*> in_order();
 
   /// Has the group that computes a part of a Concat of `epoch` write it as well, if that group can.
-  bool attach_part(const Write& write, int epoch);
+  Refusal attach_part(const Write& write, int epoch);
 
  private:
   /// What it takes to compute an element of a value from those of groups, counting shared terms repeatedly.
@@ -38,7 +43,7 @@ class Grouping {
 
   void add_anchor(const ir::Node& node, Group::Kind kind);
   void add_pointwise(const ir::Node& node);
-  void add_group(Group::Kind kind, const ir::Node& node, int stage);
+  Group& add_group(Group::Kind kind, const ir::Node& node, int stage);
 
   Footprint footprint(const ir::Value* value) const;
   Footprint measure(const ir::Node& node) const;
@@ -48,9 +53,9 @@ class Grouping {
   /// The member that `value` is, or is a Reshape or Transpose of; else null.
   const ir::Value* member_behind(const ir::Value* value) const;
 
-  bool try_join(Group* host, const ir::Value* value);
+  Refusal try_join(Group* host, const ir::Value* value);
   /// Replaces `host` by `grown` if that has a program of a reasonable size.
-  bool try_grow(Group& host, Group grown) const;
+  Refusal try_grow(Group& host, Group grown) const;
 
   const Analysis& analysis_;
   std::deque<Group> groups_;

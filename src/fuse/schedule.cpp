@@ -120,7 +120,9 @@ class Scheduler {
     ensure(epilogue.has_value(), "a fused group has no program");
     if (group.kind == Group::Kind::Copy) epilogue->nodes.push_back(group.node);
     layer.set_epilogue(std::move(*epilogue));
-    steps_.emplace_back(std::move(layer).finish());
+    Layer fused = std::move(layer).finish();
+    fused.unfused_reason = group.unfused_reason;
+    steps_.emplace_back(std::move(fused));
   }
 
   void emit_assembled(const Group& group) {
@@ -143,8 +145,13 @@ class Scheduler {
         return;
       }
     }
-    if (grouping_.attach_part(write, concat.epoch)) return;
-    emit_fused({.kind = Group::Kind::Copy, .node = concat.node, .members = {part}, .space = part->shape()},
+    const Refusal refusal = grouping_.attach_part(write, concat.epoch);
+    if (!refusal) return;
+    emit_fused({.kind = Group::Kind::Copy,
+                .node = concat.node,
+                .members = {part},
+                .space = part->shape(),
+                .unfused_reason = *refusal},
                {write});
   }
 
@@ -184,6 +191,9 @@ class Scheduler {
     LayerBuilder builder = new_layer();
     builder.set_copy(from, to);
     Layer layer = std::move(builder).finish();
+    layer.unfused_reason = buffers_[from].type.element != buffers_[to].type.element
+                               ? "it converts a tensor that is also needed in another type"
+                               : "it copies a tensor to memory of its own, as each output needs";
     if (value->producer() != nullptr) {
       layer.sources = value->producer()->sources;
     } else if (!value->name.empty()) {

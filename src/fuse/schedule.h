@@ -45,6 +45,8 @@ struct Buffer {
   ir::TensorType type;
   /// Only for a Constant.
   Tensor value;
+  /// The value of the graph whose elements it holds, perhaps in another type or shape.
+  const ir::Value* holds = nullptr;
 };
 
 /// One kernel's worth of work.
@@ -53,6 +55,9 @@ struct Layer {
   /// One for each operand of the problem.
   std::vector<BufferId> buffers;
   std::vector<std::string> sources;
+  /// As in LayerInfo.
+  std::string_view unfused_reason;
+  std::string_view unchained_reason;
 };
 
 /// ir::ToDims: the host reads an int64 buffer.

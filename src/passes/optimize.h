@@ -12,7 +12,7 @@
 
 namespace kiln::passes {
 
-/// By the name of a product's layer: why it is not quantised.
+/// By the name of a layer: why it is not quantised, or not fused.
 using Reasons = std::map<std::string, std::string, std::less<>>;
 
 struct OptimizeOptions {

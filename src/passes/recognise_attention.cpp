@@ -1,7 +1,10 @@
 // Finds softmax(q k^T) v, with whatever scales, biases and masks lie between the product and the softmax.
 
+#include "passes/recognise_attention.h"
+
 #include <algorithm>
 #include <cmath>
+#include <variant>
 
 #include "passes/mask.h"
 #include "passes/pattern.h"
@@ -140,49 +143,92 @@ Shape batch_and_heads(const Value* scores) {
   return {product(std::span(batch).first(batch.size() - 1)), batch.back()};
 }
 
-Value* recognise_attention(Site& at, const ir::MatMul&) {
-  Value* weights = at.operand(0);
-  Value* v = at.operand(1);
-  if (v->rank() != weights->rank() || leading(weights->shape()) != leading(at.shape())) return nullptr;
-  if (compute_type(v->element()) != DataType::Float32 || is_quantized_product(at.result())) return nullptr;
+/// What leads up to the second product of an attention.
+struct Parts {
+  ir::Attention attention;
+  Scores scores;
+  /// The result of the softmax.
+  Value* weights = nullptr;
+};
+
+/// The parts, or else why `result`, that of a MatMul, is not an attention's.
+std::variant<Parts, std::string_view> find_parts(const Value* result) {
+  constexpr std::string_view kSharedWeights = "the result of its softmax has other readers";
+  Value* weights = source(result, 0);
+  const Value* v = source(result, 1);
+  if (v->rank() != weights->rank() || leading(weights->shape()) != leading(result->shape()))
+    return "its values do not have the batch axes of its scores";
+  if (compute_type(v->element()) != DataType::Float32 || is_quantized_product(result))
+    return "its second product is quantised or has 64 bits";
 
   ir::Attention attention;
   while (!comes_from<ir::Softmax>(weights)) {
     Any x;
-    if (weights->use_count() != 1) return nullptr;
+    if (weights->use_count() != 1) return kSharedWeights;
     if (match(weights, where(once(is_nan(x)), 0, x)) && comes_from<ir::Softmax>(x)) {
       attention.zero_masked_rows = true;
       weights = x;
     } else if (weights = look_through(weights); weights == nullptr) {
-      return nullptr;
+      return "the result of its softmax is changed before the second product";
     }
   }
   const auto* softmax = weights->produced_by<ir::Softmax>();
-  if (softmax->log || softmax->axis != weights->rank() - 1) return nullptr;
-  if (weights->use_count() != (attention.zero_masked_rows ? 2 : 1)) return nullptr;
+  if (softmax->log || softmax->axis != weights->rank() - 1)
+    return "its softmax is logarithmic or not along the last axis";
+  if (weights->use_count() != (attention.zero_masked_rows ? 2 : 1)) return kSharedWeights;
 
-  const std::optional<Scores> scores = trace_scores(source(weights));
-  if (!scores || !is_additive(scores->steps)) return nullptr;
-  Value* q = source(scores->product, 0);
-  Value* k = source(scores->product, 1);
+  std::optional<Scores> scores = trace_scores(source(weights));
+  if (!scores)
+    return "its scores have other readers, or are more than a product of floats with scales, biases and "
+           "masks";
+  if (!is_additive(scores->steps))
+    return "one positive scale and one bias cannot stand for its scales and masks";
+  const Value* q = source(scores->product, 0);
+  const Value* k = source(scores->product, 1);
   // Constant matrices make this two dense layers, which the tactics for MatMul do better.
-  if (k->rank() != q->rank() || q->element() != v->element() || (is_constant(k) && k->rank() == 2))
-    return nullptr;
-  if (!q->shape().back().is_constant() || !v->shape().back().is_constant()) return nullptr;
+  if (is_constant(k) && k->rank() == 2)
+    return "its keys are a constant matrix, which a plain product does better";
+  if (k->rank() != q->rank() || q->element() != v->element())
+    return "its queries, keys and values differ in rank or type";
+  if (!q->shape().back().is_constant() || !v->shape().back().is_constant()) return "its head size is dynamic";
   for (const Step& step : scores->steps) {
     if (step.kind == Step::Kind::Scale) attention.scale *= step.number;
   }
+  return Parts{attention, *std::move(scores), weights};
+}
 
-  const Shape heads = batch_and_heads(scores->product);
+/// The nearest result of a `T` from which `value` follows through a few Maps and views, or null.
+template <class T>
+const Value* nearest_behind(const Value* value) {
+  constexpr std::size_t kMostVisits = 4 * kMostSteps;
+  std::vector<const Value*> queue = {value};
+  for (std::size_t next = 0; next < std::min(queue.size(), kMostVisits); ++next) {
+    const Value* x = queue[next];
+    if (comes_from<T>(x)) return x;
+    if (!comes_from<ir::Map, ir::Reshape, ir::Transpose>(x)) continue;
+    queue.insert(queue.end(), x->producer()->operands().begin(), x->producer()->operands().end());
+  }
+  return nullptr;
+}
+
+Value* recognise_attention(Site& at, const ir::MatMul&) {
+  const auto found = find_parts(at.result());
+  if (!std::holds_alternative<Parts>(found)) return nullptr;
+  const auto& [attention, scores, weights] = std::get<Parts>(found);
+  Value* q = source(scores.product, 0);
+  Value* k = source(scores.product, 1);
+  Value* v = at.operand(1);
+
+  const Shape heads = batch_and_heads(scores.product);
   const auto arrange = [&](Value* x, const Value* user, const ir::Axes& permutation) {
     const Shape sizes = matrix(x->shape());
     x = expanded(at, x, joined(leading(user->shape()), sizes));
     return transposed(at, reshaped(at, x, joined(heads, sizes)), permutation);
   };
-  std::vector<Value*> operands = {arrange(q, scores->product, {0, 2, 1, 3}),
-                                  arrange(k, scores->product, {0, 3, 1, 2}),
+  std::vector<Value*> operands = {arrange(q, scores.product, {0, 2, 1, 3}),
+                                  arrange(k, scores.product, {0, 3, 1, 2}),
                                   arrange(v, at.result(), {0, 2, 1, 3})};
-  if (Value* bias = build_bias(at, scores->steps, joined(heads, matrix(weights->shape())))) {
+  if (Value* bias = build_bias(at, scores.steps, joined(heads, matrix(weights->shape())))) {
     operands.push_back(bias);
   }
   return reshaped(at, transposed(at, at.add(attention, operands), {0, 2, 1, 3}), at.shape());
@@ -191,5 +237,21 @@ Value* recognise_attention(Site& at, const ir::MatMul&) {
 }  // namespace
 
 Rules attention_rules() { return {{"recognise_attention", recognise_attention}}; }
+
+Reasons explain_split_attention(const ir::Graph& graph) {
+  Reasons reasons;
+  for (const ir::Node* node = graph.first(); node != nullptr; node = node->next()) {
+    for (const ir::Graph& region : node->regions()) reasons.merge(explain_split_attention(region));
+    const Value* weights =
+        node->as<ir::MatMul>() != nullptr ? nearest_behind<ir::Softmax>(node->operand(0)) : nullptr;
+    if (weights == nullptr || nearest_behind<ir::MatMul>(source(weights)) == nullptr) continue;
+    const auto found = find_parts(node->result());
+    const auto* reason = std::get_if<std::string_view>(&found);
+    if (reason == nullptr) continue;
+    for (const std::string& layer : weights->producer()->sources)
+      reasons.emplace(layer, "the attention runs in parts, as " + std::string(*reason));
+  }
+  return reasons;
+}
 
 }  // namespace kiln::passes

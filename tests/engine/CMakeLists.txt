@@ -7,7 +7,7 @@ kiln_enable_warnings(kiln_on_target_tests)
 
 kiln_add_test(engine_test
   SOURCES accuracy_budget_test.cpp build_test.cpp caches_test.cpp context_test.cpp engine_file_test.cpp
-          gpu_logic_test.cpp helpers.cpp planning_test.cpp on_target/cpu.cpp
+          fusion_reasons_test.cpp gpu_logic_test.cpp helpers.cpp planning_test.cpp on_target/cpu.cpp
   USES on_target_tests)
 if(KILN_HAS_CUDA)
   target_sources(engine_test PRIVATE fake_gpu_test.cpp)
