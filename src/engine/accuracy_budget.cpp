@@ -9,28 +9,11 @@
 #include "engine/samples.h"
 #include "support/error.h"
 #include "support/log.h"
-#include "tune/difference.h"
 
 namespace kiln::engine {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-/// The relative L2 error of floats, and the share of other elements that differ.
-double error_of(const Tensor& actual, const Tensor& expected) {
-  if (actual.shape() != expected.shape()) return kInfinity;
-  if (is_float(expected.type())) {
-    const auto [squared_error, squared_norm] =
-        tune::compare_on_host(expected.type(), actual.data(), expected.data(), expected.size());
-    return squared_error == 0 ? 0 : std::sqrt(squared_error / squared_norm);
-  }
-  const Tensor got = actual.converted(DataType::Float64);
-  const Tensor wanted = expected.converted(DataType::Float64);
-  double differing = 0;
-  for (std::int64_t i = 0; i < got.size(); ++i)
-    differing += got.values<double>()[i] != wanted.values<double>()[i] ? 1 : 0;
-  return differing == 0 ? 0 : differing / static_cast<double>(got.size());
-}
 
 struct Verdict {
   double error = 0;

@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "engine/nvtx_range.h"
+#include "engine/observer.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -28,7 +30,7 @@ void check_guards(std::span<const ir::Guard> guards, const Bindings& sizes) {
 
 BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune::Backend& backend,
                            const Bindings& sizes, PluginKernels& plugins)
-    : segment_(&segment) {
+    : program_(&program), segment_(&segment) {
   check_guards(segment.guards, sizes);
 
   for (const BufferId id : segment.created) {
@@ -127,12 +129,12 @@ void BoundSegment::run(std::span<void*> addresses, Workspace& workspace) {
   for (const BufferId id : segment_->externals) placement_.push_back(addresses[id]);
 
   const bool may_record =
-      may_be_recorded_ && workspace.may_record && !workspace.is_captured && workspace.step_times == nullptr;
+      may_be_recorded_ && workspace.may_record && !workspace.is_captured && workspace.observer == nullptr;
   std::unique_ptr<tune::Recording>* recording = may_record ? recordings_.find(placement_) : nullptr;
   if (recording != nullptr && *recording) return (*recording)->replay(workspace.stream);
 
   if (placement_ != resolved_placement_) resolve_operands(addresses, arena);
-  if (workspace.step_times != nullptr) return launch_timed(workspace);
+  if (workspace.observer != nullptr) return launch_observed(workspace);
   // Recording costs many launches, so it waits until the addresses have shown that they come back.
   if (recording != nullptr) {
     *recording = try_to_record(workspace);
@@ -160,6 +162,7 @@ void BoundSegment::launch(BoundLayer& bound, Stream stream) const {
   const tune::Arguments arguments = bound.launch->keeps_scratch_blank()
                                         ? tune::Arguments{bound.operands, blank_scratch_}
                                         : tune::Arguments{bound.operands, scratch_, scratch_bytes_};
+  const NvtxRange range(bound.layer->name().c_str());
   blaming(bound.layer->name(), [&] { bound.launch->run(arguments, stream); });
 }
 
@@ -184,17 +187,13 @@ std::unique_ptr<tune::Recording> BoundSegment::try_to_record(Workspace& workspac
   }
 }
 
-void BoundSegment::launch_timed(Workspace& workspace) {
-  std::vector<std::unique_ptr<Device::Event>> events(layers_.size() + 1);
-  for (auto& event : events) event = workspace.backend.create_event();
-  events.front()->record(workspace.stream);
-  for (std::size_t i = 0; i < layers_.size(); ++i) {
-    launch(layers_[i], workspace.stream);
-    events[i + 1]->record(workspace.stream);
+void BoundSegment::launch_observed(Workspace& workspace) {
+  workspace.observer->begin_segment(*this, workspace);
+  for (BoundLayer& bound : layers_) {
+    launch(bound, workspace.stream);
+    workspace.observer->after_layer(*this, bound, workspace);
   }
-  for (std::size_t i = 0; i < layers_.size(); ++i) {
-    (*workspace.step_times)[layers_[i].layer->number()] += events[i + 1]->milliseconds_since(*events[i]);
-  }
+  workspace.observer->end_segment(*this);
 }
 
 }  // namespace kiln::engine

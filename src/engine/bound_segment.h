@@ -30,10 +30,22 @@ class BoundSegment {
     std::size_t bytes = 0;
   };
 
+  struct BoundLayer {
+    const SegmentLayer* layer = nullptr;
+    std::unique_ptr<tune::Launch> launch;
+    std::vector<void*> operands;
+  };
+
   /// Checks the segment's guards.
   BoundSegment(const Program& program, const Segment& segment, tune::Backend& backend, const Bindings& sizes,
                PluginKernels& plugins);
 
+  const Program& program() const { return *program_; }
+  const Segment& segment() const { return *segment_; }
+  /// Those that have work at these sizes.
+  const std::vector<BoundLayer>& layers() const { return layers_; }
+  /// In the arena, for each of the segment's temporaries.
+  const std::vector<std::size_t>& offsets() const { return memory_.offsets; }
   /// The buffers that need memory before `run`.
   const std::vector<Creation>& creations() const { return creations_; }
   std::size_t temporary_bytes() const { return memory_.bytes; }
@@ -44,12 +56,6 @@ class BoundSegment {
   void run(std::span<void*> addresses, Workspace& workspace);
 
  private:
-  struct BoundLayer {
-    const SegmentLayer* layer = nullptr;
-    std::unique_ptr<tune::Launch> launch;
-    std::vector<void*> operands;
-  };
-
   void bind_layers(tune::Backend& backend, const Bindings& sizes, PluginKernels& plugins);
   std::vector<LaneStep> lane_steps() const;
   void take_lanes(std::vector<Block> blocks);
@@ -59,8 +65,9 @@ class BoundSegment {
   void launch_all(Stream stream);
   void launch_in_lanes(Stream stream, Workspace& workspace);
   std::unique_ptr<tune::Recording> try_to_record(Workspace& workspace);
-  void launch_timed(Workspace& workspace);
+  void launch_observed(Workspace& workspace);
 
+  const Program* program_;
   const Segment* segment_;
   std::vector<Creation> creations_;
   std::vector<BoundLayer> layers_;

@@ -4,6 +4,7 @@
 
 #include "engine/engine_impl.h"
 #include "engine/executor.h"
+#include "engine/layer_timer.h"
 #include "engine/memory_plan.h"
 #include "support/error.h"
 #include "support/memory.h"
@@ -57,9 +58,9 @@ class BoundCall final : public Destination {
     return use.activations + use.scratch + kArenaAlignment;
   }
 
-  void run(Executor& executor, Stream stream, std::vector<double>* step_times) {
+  void run(Executor& executor, Stream stream, Observer* observer) {
     has_run_ = false;
-    executor.run(inputs_, *this, stream, step_times);
+    executor.run(inputs_, *this, stream, observer);
     has_run_ = true;
   }
 
@@ -194,15 +195,7 @@ class __attribute__((visibility("hidden"))) Context::Impl {
 };
 
 Context engine::make_context(std::shared_ptr<const Engine::Impl> engine, int profile) {
-  if (!engine->backend->is_present()) {
-    fail(ErrorKind::Device,
-         "the engine cannot run, as it was only compiled for {}; save it, and load it with the target cuda "
-         "or cpu",
-         engine->backend->description());
-  }
-  if (engine->blueprint.lacks_weights)
-    fail(ErrorKind::InvalidArgument,
-         "the engine was saved without its weights, so it must be refitted first");
+  engine->require_runnable();
   return Context(std::make_unique<Context::Impl>(std::move(engine), profile));
 }
 
@@ -250,13 +243,12 @@ void Context::enqueue(Stream stream) {
 
 std::vector<LayerTime> Context::profile(Stream stream) {
   return reporting_lack_of_memory([&] {
-    const std::vector<LayerInfo>& steps = impl_->profile.steps;
-    std::vector<double> milliseconds(steps.size());
-    impl_->bound.run(impl_->executor, stream, &milliseconds);
+    engine::LayerTimer timer;
+    impl_->bound.run(impl_->executor, stream, &timer);
     impl_->owner->backend->synchronize(stream);
     std::vector<LayerTime> times;
-    times.reserve(steps.size());
-    for (std::size_t i = 0; i < steps.size(); ++i) times.push_back({steps[i].name, milliseconds[i]});
+    for (const LayerInfo& step : impl_->profile.steps) times.push_back({step.name, 0});
+    for (const engine::StepTime& time : timer.take()) times[time.step].milliseconds += time.milliseconds;
     return times;
   });
 }

@@ -53,6 +53,18 @@ const engine::CompiledProfile& Engine::Impl::profile(int index) const {
   return profiles_[index];
 }
 
+void Engine::Impl::require_runnable() const {
+  if (!backend->is_present()) {
+    fail(ErrorKind::Device,
+         "the engine cannot run, as it was only compiled for {}; save it, and load it with the target cuda "
+         "or cpu",
+         backend->description());
+  }
+  if (blueprint.lacks_weights)
+    fail(ErrorKind::InvalidArgument,
+         "the engine was saved without its weights, so it must be refitted first");
+}
+
 tune::CodeCache Engine::Impl::code() const {
   tune::CodeCache code;
   for (const engine::CompiledProfile& each : profiles_) code.merge(each.code());

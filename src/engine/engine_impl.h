@@ -22,6 +22,8 @@ class __attribute__((visibility("hidden"))) Engine::Impl {
 
   /// Checks `index`.
   const engine::CompiledProfile& profile(int index) const;
+  /// Throws if it lacks its device or its weights.
+  void require_runnable() const;
   /// The blueprint's code, and that of every kernel that the engine may need on this device.
   tune::CodeCache code() const;
   /// As write_engine.

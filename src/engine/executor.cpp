@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "engine/nvtx_range.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -32,14 +33,15 @@ Executor::Executor(const Program& program, const Signature& signature, tune::Bac
 }
 
 void Executor::run(std::span<const Argument> inputs, Destination& outputs, Stream stream,
-                   std::vector<double>* step_times) {
+                   Observer* observer) {
+  const NvtxRange range("Inference");
   signature_.bind_sizes(inputs, workspace_.sizes);
   workspace_.stream = stream;
-  workspace_.step_times = step_times;
+  workspace_.observer = observer;
   workspace_.has_read_data = false;
   workspace_.is_captured = workspace_.backend.is_capturing(stream);
   if (workspace_.is_captured) {
-    if (step_times != nullptr)
+    if (observer != nullptr)
       fail(ErrorKind::InvalidArgument, "cannot profile a stream that is being captured");
     if (const std::optional<HostStep>& step = frame_.program().segments.front().host_step) {
       throw Error(ErrorKind::Unsupported,

@@ -15,9 +15,9 @@ class Executor final : Destination {
  public:
   Executor(const Program& program, const Signature& signature, tune::Backend& backend);
 
-  /// The addresses from `outputs` need no alignment. With `step_times`, adds each step's milliseconds there.
+  /// The addresses from `outputs` need no alignment.
   void run(std::span<const Argument> inputs, Destination& outputs, Stream stream,
-           std::vector<double>* step_times = nullptr);
+           Observer* observer = nullptr);
   void set_graph_replay(bool enabled) { workspace_.may_record = enabled && workspace_.backend.is_gpu(); }
   Workspace& workspace() { return workspace_; }
 

@@ -1,6 +1,8 @@
 #include "engine/frame.h"
 
 #include "engine/host_steps.h"
+#include "engine/nvtx_range.h"
+#include "engine/observer.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -29,7 +31,10 @@ void Frame::run(std::span<void* const> inputs, Destination& outputs) {
     bound.run(addresses_, workspace_);
     if (!segment.host_step) continue;
     workspace_.has_read_data = true;
-    blaming(segment.host_step->name, [&] { segments_[i].host_step->run(); });
+    const HostStep& step = *segment.host_step;
+    const NvtxRange range(step.name.c_str());
+    blaming(step.name, [&] { segments_[i].host_step->run(); });
+    if (workspace_.observer != nullptr) workspace_.observer->after_host_step(step, *this, workspace_);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/observer.h"
 #include "support/error.h"
 
 namespace kiln::engine {
@@ -24,9 +25,9 @@ class StepRunner : public HostStepRunner {
     const auto start = std::chrono::steady_clock::now();
     workspace_.copy(to, from, bytes);
     workspace_.backend.synchronize(workspace_.stream);
-    if (workspace_.step_times == nullptr) return;
+    if (workspace_.observer == nullptr) return;
     const std::chrono::duration<double, std::milli> waited = std::chrono::steady_clock::now() - start;
-    (*workspace_.step_times)[step_.number] += waited.count();
+    workspace_.observer->after_wait(step_, waited.count());
   }
 
   void read_operand(void* to, std::size_t operand, std::size_t bytes) {

@@ -106,29 +106,37 @@ const tune::Kernel& Layer::plain_kernel(tune::Backend& backend) const {
   return *plain_;
 }
 
+Layer::Choice Layer::choose(tune::Backend& backend, const Bindings& sizes) const {
+  Choice leanest;
+  const auto fits = [&](const tune::Kernel* kernel, const tune::Tactic* tactic) {
+    std::unique_ptr<tune::Launch> launch = kernel != nullptr ? kernel->bind(sizes) : nullptr;
+    if (!launch || (leanest.launch && leanest.launch->scratch_bytes() <= launch->scratch_bytes()))
+      return false;
+    leanest = {std::move(launch), tactic};
+    return !scratch_limit_ || leanest.launch->scratch_bytes() <= *scratch_limit_;
+  };
+  const auto serves = [&](const Variant& variant) {
+    return (variant.tactics.vendor && fits(variant.vendor_kernel.get(), &*variant.tactics.vendor)) ||
+           fits(variant.kernel.get(), &variant.tactics.own);
+  };
+  const bool is_preferred = specialised_ && kiln::evaluate(symbols(), sizes) == specialised_sizes_;
+  if ((is_preferred && serves(*specialised_)) || serves(general_)) return leanest;
+  // Making the plain kernel may cost a copy of the weights.
+  if (!leanest.launch || backend.scratch_bytes(problem(), backend.plain_tactic(problem()), sizes) <
+                             leanest.launch->scratch_bytes())
+    fits(&plain_kernel(backend), nullptr);
+  ensure(leanest.launch != nullptr, "the plain tactic serves every size");
+  return leanest;
+}
+
+tune::Tactic Layer::tactic_at(tune::Backend& backend, const Bindings& sizes) const {
+  const tune::Tactic* chosen = choose(backend, sizes).tactic;
+  return chosen != nullptr ? *chosen : backend.plain_tactic(problem());
+}
+
 std::unique_ptr<tune::Launch> Layer::bind(tune::Backend& backend, const Bindings& sizes,
                                           PluginKernels& /*plugins*/) const {
-  return blaming(name(), [&] {
-    std::unique_ptr<tune::Launch> leanest;
-    if (!has_work(sizes)) return leanest;
-    const auto fits = [&](const tune::Kernel* kernel) {
-      std::unique_ptr<tune::Launch> launch = kernel != nullptr ? kernel->bind(sizes) : nullptr;
-      if (!launch || (leanest && leanest->scratch_bytes() <= launch->scratch_bytes())) return false;
-      leanest = std::move(launch);
-      return !scratch_limit_ || leanest->scratch_bytes() <= *scratch_limit_;
-    };
-    const auto serves = [&](const Variant& variant) {
-      return fits(variant.vendor_kernel.get()) || fits(variant.kernel.get());
-    };
-    const bool is_preferred = specialised_ && kiln::evaluate(symbols(), sizes) == specialised_sizes_;
-    if ((is_preferred && serves(*specialised_)) || serves(general_)) return leanest;
-    // Making the plain kernel may cost a copy of the weights.
-    if (!leanest ||
-        backend.scratch_bytes(problem(), backend.plain_tactic(problem()), sizes) < leanest->scratch_bytes())
-      fits(&plain_kernel(backend));
-    ensure(leanest != nullptr, "the plain tactic serves every size");
-    return leanest;
-  });
+  return blaming(name(), [&] { return has_work(sizes) ? choose(backend, sizes).launch : nullptr; });
 }
 
 }  // namespace kiln::engine

@@ -48,6 +48,8 @@ class Layer final : public SegmentLayer {
   // ---- Using them, from any thread
 
   const tune::Tactic& tactic() const;
+  /// That of the kernel which serves sizes at which the layer has work.
+  tune::Tactic tactic_at(tune::Backend& backend, const Bindings& sizes) const;
   std::size_t weight_bytes() const;
   /// The kernel, if the layer has one alone and needs no other while that serves every size. Else null.
   const tune::Kernel* only_kernel() const;
@@ -63,6 +65,13 @@ class Layer final : public SegmentLayer {
     std::unique_ptr<tune::Kernel> vendor_kernel;
   };
 
+  struct Choice {
+    std::unique_ptr<tune::Launch> launch;
+    /// Null for the plain kernel of last resort.
+    const tune::Tactic* tactic = nullptr;
+  };
+
+  Choice choose(tune::Backend& backend, const Bindings& sizes) const;
   const Variant& preferred() const { return specialised_ ? *specialised_ : general_; }
   void instantiate(tune::Backend& backend, Variant& variant, std::vector<std::string>& warnings) const;
   const tune::Kernel& plain_kernel(tune::Backend& backend) const;

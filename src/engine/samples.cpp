@@ -4,8 +4,25 @@
 #include <cmath>
 
 #include "support/error.h"
+#include "tune/difference.h"
 
 namespace kiln::engine {
+
+double error_of(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() != expected.shape()) return INFINITY;
+  if (is_float(expected.type())) {
+    const auto [squared_error, squared_norm] =
+        tune::compare_on_host(expected.type(), actual.data(), expected.data(), expected.size());
+    if (squared_error == 0) return 0;
+    return std::isinf(squared_error) ? squared_error : std::sqrt(squared_error / squared_norm);
+  }
+  const Tensor got = actual.converted(DataType::Float64);
+  const Tensor wanted = expected.converted(DataType::Float64);
+  double differing = 0;
+  for (std::int64_t i = 0; i < got.size(); ++i)
+    differing += got.values<double>()[i] != wanted.values<double>()[i] ? 1 : 0;
+  return differing == 0 ? 0 : differing / static_cast<double>(got.size());
+}
 
 bool has_nan(const Tensor& value) {
   if (!is_float(value.type())) return false;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The sample inputs of calibration and of the accuracy budget.
+// The sample inputs of calibration and of the accuracy budget, and the errors on them.
 
 #include <utility>
 #include <vector>
@@ -8,6 +8,9 @@
 #include "kiln/engine.h"
 
 namespace kiln::engine {
+
+/// The relative L2 error of floats, and the share of other elements that differ. Both have one type.
+double error_of(const Tensor& actual, const Tensor& expected);
 
 bool has_nan(const Tensor& value);
 

@@ -4,12 +4,13 @@
 #include <memory>
 #include <set>
 #include <span>
-#include <vector>
 
 #include "engine/lane_streams.h"
 #include "tune/backend.h"
 
 namespace kiln::engine {
+
+class Observer;
 
 /// The state of a context that every part of an inference uses, regions included.
 struct Workspace {
@@ -42,8 +43,7 @@ struct Workspace {
   bool is_captured = false;
   /// A host step has run, so the caller could not have known what memory the rest needs.
   bool has_read_data = false;
-  /// While profiling: the milliseconds of each step so far.
-  std::vector<double>* step_times = nullptr;
+  Observer* observer = nullptr;
 
  private:
   /// Settles for `needed` bytes where memory is short.

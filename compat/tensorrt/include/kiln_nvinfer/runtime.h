@@ -221,7 +221,7 @@ class KILN_NVINFER_API IExecutionContext final : public IReporting {
   void setPersistentCacheLimit(std::size_t size) noexcept;
   std::size_t getPersistentCacheLimit() const noexcept { return 0; }
   bool setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept;
-  ProfilingVerbosity getNvtxVerbosity() const noexcept { return ProfilingVerbosity::kNONE; }
+  ProfilingVerbosity getNvtxVerbosity() const noexcept { return ProfilingVerbosity::kLAYER_NAMES_ONLY; }
   void setAuxStreams(cudaStream_t* auxStreams, int32_t nbStreams) noexcept;
   bool setCommunicator(void* communicator) noexcept;
 

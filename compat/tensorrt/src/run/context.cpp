@@ -281,8 +281,8 @@ void IExecutionContext::setPersistentCacheLimit(std::size_t size) noexcept {
 }
 
 bool IExecutionContext::setNvtxVerbosity(ProfilingVerbosity verbosity) noexcept {
-  if (verbosity != ProfilingVerbosity::kNONE)
-    log().note_idle("setNvtxVerbosity", "layers have no NVTX ranges");
+  if (verbosity != getNvtxVerbosity())
+    log().note_idle("setNvtxVerbosity", "under a profiler, each layer has an NVTX range with its name");
   return true;
 }
 
