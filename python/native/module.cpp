@@ -15,6 +15,7 @@
 #include "arrays.h"
 #include "kiln/build.h"
 #include "kiln/error.h"
+#include "kiln/inspect.h"
 #include "kiln/onnx.h"
 #include "kiln/plugin.h"
 
@@ -146,8 +147,8 @@ nb::list describe_layers(const Engine& engine, int profile) {
   nb::list rows;
   for (const LayerInfo& layer : engine.layers(profile)) {
     rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes, layer.inputs,
-                               layer.outputs, layer.precision, layer.float32_reason,
-                               layer.unquantized_reason));
+                               layer.outputs, layer.precision, layer.float32_reason, layer.unquantized_reason,
+                               layer.unfused_reason, layer.unchained_reason));
   }
   return rows;
 }
@@ -179,6 +180,14 @@ Engine refit_from_model(const Engine& engine, nb::handle model) {
   const Logger logger = python_logger();
   const nb::gil_scoped_release released;
   return engine.refitted_from(source.import(), logger);
+}
+
+std::string write_report(const Engine& engine, const Views& inputs, int profile, bool is_timed,
+                         const nb::bytes& title) {
+  const ReportOptions options{
+      borrow_tensors(inputs), profile, is_timed, {title.c_str(), title.size()}, python_logger()};
+  const nb::gil_scoped_release released;
+  return report(engine, options);
 }
 
 /// A copy, as the caller may fill the same arrays again.
@@ -286,6 +295,7 @@ void bind_engine(nb::module_& module) {
       .def("outputs",
            [](const Engine& engine, int profile) { return describe_tensors(engine.outputs(profile)); })
       .def("layers", describe_layers)
+      .def("report", write_report)
       .def("memory_use",
            [](const Engine& engine, int profile) {
              const MemoryUse use = engine.memory_use(profile);

@@ -64,6 +64,20 @@ class Engine:
             arguments.bind(context)
             return [LayerTime(*row) for row in context.profile(stream or 0, arguments.output)]
 
+    def report(self, inputs: Mapping[str, Any] | None = None, *, timed: bool = True, title: str = "") -> str:
+        """A self-contained page of HTML on the layers, their graph and times, and the memory plan.
+
+        Args:
+            inputs: Arrays in host memory to time it on. Without them, some are made up at the tuned shapes.
+            timed: With False, nothing is run and the page describes the tuned shapes.
+            title: The page's heading.
+        """
+        arguments = None if inputs is None else self._arguments(inputs, {})
+        if arguments is not None and arguments.gpu != HOST:
+            raise InvalidArgumentError("the inputs of a report must be in host memory")
+        views = {} if arguments is None else arguments.input_views
+        return self._native.report(views, self._profile, bool(timed), str(title).encode(errors="replace"))
+
     def with_profile(self, index: int) -> "Engine":
         """The same engine, running and describing another optimisation profile.
 

@@ -25,6 +25,7 @@ class LayerInfo:
 
     `precision` is the type of a product's weights. `float32_reason` says why it reads or writes float32 where
     the engine's precision would allow less, and `unquantized_reason` why a quantised engine has it in floats.
+    `unfused_reason` and `unchained_reason` say why it does not share a kernel with the layer before it.
     """
 
     name: str
@@ -36,6 +37,8 @@ class LayerInfo:
     precision: str
     float32_reason: str
     unquantized_reason: str
+    unfused_reason: str
+    unchained_reason: str
 
 
 @dataclass(frozen=True)

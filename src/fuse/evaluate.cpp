@@ -31,6 +31,11 @@ Positions affine_positions(const Extents& space, std::int64_t offset, const Exte
   return positions;
 }
 
+Positions positions_of(const Access& access, const Extents& space, const Bindings& sizes) {
+  ensure(access.strides.size() == space.size(), "an access has the wrong rank");
+  return affine_positions(space, access.offset.evaluate(sizes), kiln::evaluate(access.strides, sizes));
+}
+
 void copy_element(Tensor& to, std::int64_t to_position, const Tensor& from, std::int64_t from_position) {
   ensure(to_position >= 0 && to_position < to.size(), "a problem writes outside its operand");
   ensure(from_position >= 0 && from_position < from.size(), "a problem reads outside its operand");
@@ -67,7 +72,7 @@ class Evaluator {
     if (!problem_.prologue.empty()) tensors.push_back(run(problem_.prologue));
     for (const View& view : problem_.inputs) {
       const Extents shape = kiln::evaluate(view.shape, sizes_);
-      tensors.push_back(read(view.operand, positions(view, shape)).reshaped(shape));
+      tensors.push_back(read(view.operand, positions_of(view, shape, sizes_)).reshaped(shape));
     }
     for (Tensor& tensor : tensors) tensor = tensor.converted(compute_type(tensor.type()));
     return tensors;
@@ -115,7 +120,7 @@ class Evaluator {
   }
 
   Tensor load(const Instruction& instruction, const Extents& space, const std::vector<Tensor>& registers) {
-    Positions from = positions(instruction.access, space);
+    Positions from = positions_of(instruction.access, space, sizes_);
     if (instruction.displacement() != kNoRegister) {
       const auto displacements = registers[instruction.displacement()].values<std::int64_t>();
       std::ranges::transform(from, displacements, from.begin(), std::plus<std::uint64_t>());
@@ -123,11 +128,6 @@ class Evaluator {
     std::span<const bool> enabled;
     if (instruction.predicate() != kNoRegister) enabled = registers[instruction.predicate()].values<bool>();
     return read(instruction.access.operand, from, enabled).converted(instruction.type);
-  }
-
-  Positions positions(const Access& access, const Extents& space) const {
-    ensure(access.strides.size() == space.size(), "an access has the wrong rank");
-    return affine_positions(space, access.offset.evaluate(sizes_), kiln::evaluate(access.strides, sizes_));
   }
 
   // With no `enabled`, reads every position.
@@ -142,7 +142,7 @@ class Evaluator {
   void write(const Access& access, const Extents& space, const Tensor& values) {
     Tensor& operand = operands_[access.operand];
     const Tensor stored = values.converted(operand.type());
-    const Positions to = positions(access, space);
+    const Positions to = positions_of(access, space, sizes_);
     for (std::int64_t point = 0; point < std::ssize(to); ++point) {
       copy_element(operand, to[point], stored, point);
     }
@@ -165,6 +165,20 @@ void evaluate(const Problem& problem, std::span<Tensor> operands, const Bindings
   }
   if (problem.links.empty()) return Evaluator(problem, operands, sizes).run();
   for (const Problem& link : problem.links) Evaluator(link, operands, sizes).run();
+}
+
+Positions stored_positions(const Problem& problem, int operand, const Bindings& sizes) {
+  Positions stored;
+  const auto append = [&](const Positions& more) { stored.insert(stored.end(), more.begin(), more.end()); };
+  for (const Problem& link : problem.links) append(stored_positions(link, operand, sizes));
+  for (const View& view : problem.outputs) {
+    if (view.operand == operand) append(positions_of(view, kiln::evaluate(view.shape, sizes), sizes));
+  }
+  for (const Store& store : problem.epilogue.stores) {
+    if (store.access.operand == operand)
+      append(positions_of(store.access, kiln::evaluate(problem.epilogue.space, sizes), sizes));
+  }
+  return stored;
 }
 
 }  // namespace kiln::fuse

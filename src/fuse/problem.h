@@ -103,4 +103,7 @@ std::string to_string(const Problem& problem);
 /// The caller allocates them all, with the operands' types and sizes.
 void evaluate(const Problem& problem, std::span<Tensor> operands, const Bindings& sizes);
 
+/// The positions in an output that the problem writes.
+std::vector<std::int64_t> stored_positions(const Problem& problem, int operand, const Bindings& sizes);
+
 }  // namespace kiln::fuse

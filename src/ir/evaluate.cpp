@@ -44,7 +44,8 @@ void check_guards(std::vector<const Guard*>& pending, const Bindings& bindings) 
   });
 }
 
-Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Bindings bindings);
+Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Bindings bindings,
+                  const EvaluationHooks& hooks);
 
 Tensor stacked(Tensors slices, const TensorType& type, const Bindings& bindings) {
   if (slices.empty()) {
@@ -63,7 +64,8 @@ Tensor stacked(Tensors slices, const TensorType& type, const Bindings& bindings)
   return evaluate(Concat{0}, slices)[0];
 }
 
-Tensors run_loop(const Loop& op, const Graph& body, const Tensors& operands, const Bindings& bindings) {
+Tensors run_loop(const Loop& op, const Graph& body, const Tensors& operands, const Bindings& bindings,
+                 const EvaluationHooks& hooks) {
   const auto state_count = static_cast<std::size_t>(op.state_count);
   const std::int64_t limit = operands[0].values<std::int64_t>()[0];
   bool goes_on = operands[1].values<bool>()[0];
@@ -71,7 +73,7 @@ Tensors run_loop(const Loop& op, const Graph& body, const Tensors& operands, con
   std::vector<Tensors> slices(op.results.size());
   for (std::int64_t trip = 0; trip < limit && goes_on; ++trip) {
     arguments[0] = Tensor::copy_of(DataType::Int64, {}, Extents{trip});
-    const Tensors outputs = run_graph(body, arguments, bindings);
+    const Tensors outputs = run_graph(body, arguments, bindings, hooks);
     goes_on = outputs[0].values<bool>()[0];
     std::copy_n(outputs.begin() + 1, state_count, arguments.begin() + 1);
     for (std::size_t index = state_count; index < slices.size(); ++index)
@@ -95,15 +97,18 @@ void read_dims(const ToDims& op, const Tensor& sizes, Bindings& bindings) {
 }
 
 // Also binds the symbols that the node defines.
-Tensors run_node(const Node& node, const Tensors& operands, Bindings& bindings) {
+Tensors run_node(const Node& node, const Tensors& operands, Bindings& bindings,
+                 const EvaluationHooks& hooks) {
   Tensors results;
-  if (const auto* read = node.as<ToDims>()) {
+  if (std::optional<Tensors> supplied = hooks.supply ? hooks.supply(node) : std::nullopt) {
+    results = *std::move(supplied);
+  } else if (const auto* read = node.as<ToDims>()) {
     read_dims(*read, operands[0], bindings);
   } else if (const auto* loop = node.as<Loop>()) {
-    results = run_loop(*loop, node.regions()[0], operands, bindings);
+    results = run_loop(*loop, node.regions()[0], operands, bindings, hooks);
   } else if (node.as<If>() != nullptr) {
     const Graph& taken = node.regions()[operands[0].values<bool>()[0] ? 0 : 1];
-    results = run_graph(taken, std::span(operands).subspan(1), bindings);
+    results = run_graph(taken, std::span(operands).subspan(1), bindings, hooks);
   } else {
     return evaluate(node.op(), operands, bindings);
   }
@@ -116,7 +121,10 @@ Tensors run_node(const Node& node, const Tensors& operands, Bindings& bindings) 
 // The tensors of values, each kept until its last use.
 class Frame {
  public:
+  explicit Frame(EvaluationHooks hooks = {}) : hooks_(std::move(hooks)) {}
+
   void put(const Value* value, const Tensor& tensor) {
+    if (hooks_.observe) hooks_.observe(value, tensor);
     if (value->use_count() > 0) live_[value] = {tensor, value->use_count()};
   }
 
@@ -132,7 +140,7 @@ class Frame {
     Tensors operands;
     for (const Value* operand : node.operands()) operands.push_back(take(operand));
     Tensors results = blaming(node.sources.empty() ? std::string() : node.sources.front(),
-                              [&] { return run_node(node, operands, bindings); });
+                              [&] { return run_node(node, operands, bindings, hooks_); });
     for (std::size_t index = 0; index < results.size(); ++index) put(node.result(index), results[index]);
     return results;
   }
@@ -143,14 +151,16 @@ class Frame {
     std::size_t uses_left = 0;
   };
 
+  EvaluationHooks hooks_;
   std::unordered_map<const Value*, Live> live_;
 };
 
-Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Bindings bindings) {
+Tensors run_graph(const Graph& graph, std::span<const Tensor> inputs, Bindings bindings,
+                  const EvaluationHooks& hooks) {
   if (inputs.size() != graph.inputs().size()) {
     fail(ErrorKind::InvalidArgument, "expected {} inputs, but got {}", graph.inputs().size(), inputs.size());
   }
-  Frame frame;
+  Frame frame(hooks);
   for (const Value* input : graph.inputs()) {
     bind_type(input->type(), inputs[input->index()], kiln::format("input '{}'", input->name), bindings);
     frame.put(input, inputs[input->index()]);
@@ -226,8 +236,9 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, con
   return std::visit(run, concrete);
 }
 
-std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {
-  return run_graph(graph, inputs, {});
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
+                             const EvaluationHooks& hooks) {
+  return run_graph(graph, inputs, {}, hooks);
 }
 
 std::optional<Tensor> evaluate_constant(const Value* value) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Graphs in which the host must read data.
+// Graphs that several tests share. In all but the last, the host must read data.
 
 namespace kiln::engine {
 
@@ -104,6 +104,19 @@ inline constexpr const char* kCollatz = R"(
   }
   output %last
   output %path
+)";
+
+/// On inputs near 1, the result of "large" is beyond float16, and the output is not.
+inline constexpr const char* kOverflowing = R"(
+  input %x: float32[2,2]
+  %up = constant float32[2,2] {1000, -2000, 3000, 500}
+  %down = constant float32[2,2] {0.001, 0.002, -0.003, 0.001}
+  %a = matmul(%x, %up) from moderate
+  %b = matmul(%a, %up) from large
+  %c = matmul(%b, %down) from small
+  %y = matmul(%c, %down) from smaller
+  output %y
+  output %a
 )";
 
 }  // namespace kiln::engine

@@ -22,6 +22,8 @@ class PretendGpu final : public tune::Backend {
   bool has_library = false;
   bool is_captured = false;
   bool breaks_recordings = false;
+  /// May spoil a kernel's results.
+  std::function<void(std::span<void* const> operands)> after_launch;
 
   /// Each kernel that has run, as its tactic, with "!" if it is specialised.
   std::vector<std::string> ran;
@@ -129,6 +131,7 @@ class PretendGpu final : public tune::Backend {
       const auto launch = [this, operands, scratch = arguments.scratch] {
         gpu.ran.push_back(name);
         inner->run({operands, scratch}, {});
+        if (gpu.after_launch) gpu.after_launch(operands);
       };
       if (stream.handle == nullptr) return launch();
       static_cast<Recording*>(stream.handle)->launches.emplace_back(launch);

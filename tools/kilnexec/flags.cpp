@@ -272,6 +272,10 @@ constexpr Flag kTiming[] = {
 };
 
 constexpr Flag kAccuracy[] = {
+    {"--verify", "", Run, "Compare with the reference evaluator, and name the first layer that drifts",
+     switch_on<&Options::verifies>},
+    {"--verifyTolerance", "ERROR", Run, "The most error of an output (by the engine's precision)",
+     [](Options& o, const Argument& a) { o.verify_tolerance = a.amount(); }},
     {"--loadRefOutputs", kFiles, Run, "Compare outputs with files of raw elements",
      [](Options& o, const Argument& a) { o.data[o.current_pair].references = parse_per_tensor(a); }},
     {"--refPair", "N", Run, "The inputs and references that follow are a pair (0)", start_pair},
@@ -302,6 +306,9 @@ constexpr Flag kReports[] = {
      set_path<&Options::export_profile>},
     {"--exportLayerInfo", "FILE", Any, "Write the layers as JSON", set_path<&Options::export_layer_info>},
     {"--exportTimes", "FILE", Run, "Write the times of each run as JSON", set_path<&Options::export_times>},
+    {"--exportTrace", "FILE", Run, "Write a Perfetto trace of the layers", set_path<&Options::export_trace>},
+    {"--report", "FILE", Any, "Write a page of HTML with the graph, times and memory plan",
+     set_path<&Options::report>},
     {"--markDebug", "TENSOR,...", Build, "Keep these tensors, so that they can be saved", mark_debug},
     {"--saveDebugTensors", kFiles, Run, "Write some of them to files of raw elements",
      [](Options& o, const Argument& a) { o.debug.files = parse_per_tensor(a); }},

@@ -10,6 +10,7 @@
 #include "exports.h"
 #include "help.h"
 #include "inputs.h"
+#include "inspection.h"
 #include "kiln/plugin.h"
 #include "options.h"
 #include "report.h"
@@ -48,10 +49,8 @@ void report_engine(const kiln::Engine& engine, const Options& options) {
   if (!options.export_layer_info.empty()) export_layers(engine, profile, options.export_layer_info);
 }
 
-std::list<Inference> set_up_streams(const kiln::Engine& engine, const Options& options) {
-  const std::vector<NamedTensor> inputs =
-      make_inputs(engine, options.shapes,
-                  options.data.empty() ? PerTensor<std::string>() : options.data.begin()->second.inputs);
+std::list<Inference> set_up_streams(const kiln::Engine& engine, const std::vector<NamedTensor>& inputs,
+                                    const Options& options) {
   std::list<Inference> inferences;
   for (int stream = 0; stream < options.streams; ++stream) {
     Inference& inference = inferences.emplace_back(engine, options.shapes.used_profile, inputs);
@@ -107,10 +106,16 @@ void run_inference(const kiln::Engine& engine, const Options& options) {
   if (engine.lacks_weights())
     reject("the engine was saved without its weights; give them with --refitFromOnnx");
   debug_files(engine, options);
-  std::list<Inference> inferences = set_up_streams(engine, options);
+  const std::vector<NamedTensor> inputs =
+      make_inputs(engine, options.shapes,
+                  options.data.empty() ? PerTensor<std::string>() : options.data.begin()->second.inputs);
+  std::list<Inference> inferences = set_up_streams(engine, inputs, options);
   report_timings(time_inference(inferences, options.timing), options);
   report_tensors(engine, inferences.front(), options);
   report_profile(inferences.front(), options);
+  write_trace(engine, inputs, options);
+  write_report(engine, &inputs, options);
+  verify_engine(engine, inputs, options);
   if (options.has("--loadRefOutputs")) check_accuracy(engine, inferences.front(), options);
 }
 
@@ -121,13 +126,16 @@ void run(const Options& options) {
   const kiln::Engine engine = prepare_engine(options);
   report_engine(engine, options);
   if (options.time_refit) time_refit(engine);
-  if (options.time_deserialize) return time_deserialization(engine, options);
-  if (options.skip_inference) return;
-  if (!engine.device().is_present() && !options.save_engine.empty()) {
+  if (options.time_deserialize) {
+    time_deserialization(engine, options);
+  } else if (!options.skip_inference) {
+    if (engine.device().is_present() || options.save_engine.empty()) return run_inference(engine, options);
+    // A check that was not made must not pass.
+    if (options.verifies)
+      reject("--verify: the engine is for {}, and cannot run here", engine.device().description());
     info("Skipped inference, as the engine is for {}", engine.device().description());
-    return;
   }
-  run_inference(engine, options);
+  write_report(engine, nullptr, options);
 }
 
 /// The first and last lines of the output. Scripts look for them word for word, so they are those of the

@@ -33,7 +33,9 @@ Files written_files(const Options& options) {
                  {"--exportOutput", options.export_output},
                  {"--exportProfile", options.export_profile},
                  {"--exportLayerInfo", options.export_layer_info},
-                 {"--exportTimes", options.export_times}};
+                 {"--exportTimes", options.export_times},
+                 {"--exportTrace", options.export_trace},
+                 {"--report", options.report}};
   add_files(options.debug.files, files);
   std::erase_if(files, [](const Argument& file) { return file.value.empty(); });
   return files;
@@ -134,6 +136,7 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
   if (is("--device") && !options.may_open_gpu()) return "with --target=" + options.build.target;
   if (is("--accuracyAlgorithm --atol --rtol") && !options.has("--loadRefOutputs"))
     return "without --loadRefOutputs";
+  if (is("--verifyTolerance") && !options.verifies) return "without --verify";
   if (is("--atol --rtol") && options.accuracy.loss != Loss::Mismatches)
     return "unless --accuracyAlgorithm is l0";
   return {};

@@ -67,6 +67,8 @@ struct Options {
   std::optional<AllocationStrategy> allocation;
   TimingOptions timing;
   AccuracyOptions accuracy;
+  bool verifies = false;
+  std::optional<double> verify_tolerance;
   DebugOptions debug;
 
   bool verbose = false;
@@ -83,6 +85,8 @@ struct Options {
   std::string export_profile;
   std::string export_layer_info;
   std::string export_times;
+  std::string export_trace;
+  std::string report;
 };
 
 /// Whatever can be found wrong without a model is reported here, before a long build.

@@ -1,0 +1,255 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "inspect/layer_checker.h"
+#include "inspect/runner.h"
+#include "ir/evaluate.h"
+#include "kiln/inspect.h"
+#include "support/error.h"
+#include "support/memory.h"
+
+namespace kiln {
+namespace inspect {
+namespace {
+
+using engine::BufferId;
+
+constexpr double kQuantizedTolerance = 1e-1;
+
+/// What rounding to a type may add up to through a whole network.
+double tolerance_of(DataType type) {
+  switch (type) {
+    case DataType::Float64: return 1e-10;
+    case DataType::Float32: return 1e-4;
+    case DataType::Float16: return 2e-2;
+    case DataType::BFloat16: return 1e-1;
+    default: return 0;
+  }
+}
+
+double tolerance_of(const ir::Value* value) {
+  const auto* map = value->produced_by<ir::Map>();
+  const bool is_quantized =
+      map != nullptr && (map->fn == ir::ScalarFn::Quantize || map->fn == ir::ScalarFn::EncodeFloat8);
+  return is_quantized ? kQuantizedTolerance : tolerance_of(value->element());
+}
+
+double tolerance_of(const fuse::Problem& problem) {
+  // TF32 has the significand of float16.
+  double loosest = problem.allow_tf32 ? tolerance_of(DataType::Float16) : 0;
+  for (const fuse::Operand& operand : problem.operands)
+    loosest = std::max(loosest, tolerance_of(operand.type));
+  for (const fuse::Problem& link : problem.links) loosest = std::max(loosest, tolerance_of(link));
+  return loosest;
+}
+
+double tolerance_of(const engine::Program& program) {
+  double loosest = 0;
+  for (const engine::Segment& segment : program.segments) {
+    for (const auto& layer : segment.layers) {
+      if (const auto* fused = dynamic_cast<const engine::Layer*>(layer.get()))
+        loosest = std::max(loosest, tolerance_of(fused->problem()));
+    }
+    if (!segment.host_step) continue;
+    for (const engine::Program& region : segment.host_step->regions)
+      loosest = std::max(loosest, tolerance_of(region));
+  }
+  return loosest;
+}
+
+double largest_finite(const Tensor& tensor) {
+  const Tensor wide = tensor.converted(DataType::Float64);
+  double largest = 0;
+  for (const double value : wide.values<double>()) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+/// What the reference shows of something that a step wrote.
+struct Comparison {
+  double drift = 0;
+  /// Why that is infinite, if the tensors tell.
+  std::string cause;
+};
+
+Comparison compare(const Written& written, const Tensor& reference) {
+  constexpr double kLargestFloat16 = 65504;
+  if (reference.size() != written.buffer_size) {
+    return {INFINITY,
+            kiln::format(
+                "its result has {} elements where the reference has {}, as the data has led to another size",
+                written.buffer_size, reference.size())};
+  }
+  const Tensor expected = written.part_of(reference);
+  const double drift = error_between(written.values, expected);
+  if (!std::isinf(drift) || written.values.type() != DataType::Float16) return {drift};
+  const double largest = largest_finite(expected);
+  if (largest <= kLargestFloat16) return {drift};
+  return {drift, kiln::format("it overflows float16, as the reference reaches {:.3g} there", largest)};
+}
+
+class Verifier {
+ public:
+  Verifier(const Engine& engine, const VerifyOptions& options)
+      : options_(options),
+        profile_(engine.impl()->profile(options.profile)),
+        graph_(engine.impl()->blueprint.profiles[static_cast<std::size_t>(options.profile)].graph),
+        runner_(engine, options.profile, options.inputs),
+        checker_(profile_),
+        default_tolerance_(tolerance_of(profile_.program)) {}
+
+  Verification run() && {
+    runner_.run(&checker_);
+    const std::vector<Tensor> stepped = runner_.outputs();
+    // On a GPU, layers overlap only in an ordinary inference.
+    runner_.warm_up();
+    const std::vector<Tensor> ordinary = runner_.outputs();
+    const std::vector<Tensor> expected = evaluate_reference();
+
+    result_.tolerance = options_.tolerance.value_or(default_tolerance_);
+    result_.layers = std::move(checker_.layers);
+    follow_drift();
+    std::optional<std::size_t> worst;
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const auto error_of = [&](const Tensor& actual) {
+        return actual.shape() == expected[i].shape() ? error_between(actual, expected[i]) : INFINITY;
+      };
+      const double error = std::max(error_of(stepped[i]), error_of(ordinary[i]));
+      result_.outputs.push_back({profile_.signature.outputs()[i].name, error});
+      if (error > result_.tolerance && (!worst || origin_of_output(i) < origin_of_output(*worst))) worst = i;
+    }
+    result_.passed = !worst;
+    if (worst) explain(*worst);
+    return std::move(result_);
+  }
+
+ private:
+  /// The position of a record. Sorts after every real one.
+  static constexpr std::size_t kNoOrigin = -1;
+
+  std::vector<Tensor> evaluate_reference() {
+    std::unordered_multimap<const ir::Value*, const Written*> wanted;
+    for (const LayerChecker::StepRecord& record : checker_.records) {
+      for (const Written& written : record.writes)
+        wanted.emplace(profile_.program.buffers[written.buffer].holds, &written);
+    }
+    const auto observe = [&](const ir::Value* value, const Tensor& tensor) {
+      default_tolerance_ = std::max(default_tolerance_, tolerance_of(value));
+      for (auto [entry, end] = wanted.equal_range(value); entry != end; ++entry)
+        comparisons_[entry->second] = compare(*entry->second, tensor);
+    };
+    return ir::evaluate(graph_, runner_.inputs(),
+                        {[this](const ir::Node& node) { return supply(node); }, observe});
+  }
+
+  std::optional<std::vector<Tensor>> supply(const ir::Node& node) {
+    if (const auto* constant = node.as<ir::Constant>())
+      return std::vector{whole_constant(constant->value, profile_)};
+    const auto* plugin = node.as<ir::Custom>();
+    if (plugin == nullptr) return std::nullopt;
+    std::vector<Tensor> results;
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      std::deque<Tensor>& calls = checker_.plugin_results[node.result(i)];
+      if (calls.empty()) {
+        fail(ErrorKind::Unsupported,
+             "the reference evaluator needs the results of a call of the plugin '{}' that the engine did not "
+             "make",
+             plugin->name);
+      }
+      results.push_back(std::move(calls.front()));
+      calls.pop_front();
+    }
+    return results;
+  }
+
+  /// Finds, for each buffer that has drifted, the first of the unbroken line of such steps that leads to it.
+  /// So a drift that dies out, such as that of a mask whose lowest values are rounded, is not blamed.
+  void follow_drift() {
+    origins_.assign(profile_.program.buffers.size(), kNoOrigin);
+    // A size that depends on data carries a drift to steps that read nothing of its source.
+    std::size_t origin_of_sizes = kNoOrigin;
+    for (std::size_t position = 0; position < checker_.records.size(); ++position) {
+      const LayerChecker::StepRecord& record = checker_.records[position];
+      Verification::Layer& layer = result_.layers[record.step];
+      std::size_t origin = std::min(position, origin_of_sizes);
+      for (const BufferId buffer : record.reads) origin = std::min(origin, origins_[buffer]);
+      if (record.writes.empty() && origin < position) origin_of_sizes = origin;
+      for (const Written& written : record.writes) {
+        const double drift = comparisons_.at(&written).drift;
+        layer.drift = std::max(layer.drift.value_or(0), drift);
+        if (drift > result_.tolerance || layer.has_wrong_kernel())
+          origins_[written.buffer] = std::min(origins_[written.buffer], origin);
+      }
+    }
+  }
+
+  std::size_t origin_of_output(std::size_t output) const {
+    return origins_[profile_.program.outputs[output]];
+  }
+
+  /// The record's step, or else the first in its regions, which are numbered after it, with a wrong kernel.
+  std::size_t step_to_blame(std::size_t position) const {
+    const auto& records = checker_.records;
+    const std::size_t end =
+        position + 1 < records.size() ? records[position + 1].step : result_.layers.size();
+    for (std::size_t step = records[position].step; step < end; ++step) {
+      if (result_.layers[step].has_wrong_kernel()) return step;
+    }
+    return records[position].step;
+  }
+
+  std::string cause_at(std::size_t position, const Verification::Layer& layer) const {
+    if (layer.has_wrong_kernel()) {
+      return kiln::format(
+          "on the same inputs, its kernel differs from the reference by {:.3g}, where {:.3g} is allowed",
+          *layer.kernel_error, layer.kernel_tolerance);
+    }
+    for (const Written& written : checker_.records[position].writes) {
+      if (const std::string& cause = comparisons_.at(&written).cause; !cause.empty()) return cause;
+    }
+    return kiln::format(
+        "its error is {:.3g} with no kernel at fault, so it rounds too coarsely or magnifies the rounding "
+        "before it",
+        layer.drift.value_or(0));
+  }
+
+  void explain(std::size_t output) {
+    result_.explanation =
+        kiln::format("the output '{}' differs from the reference by {:.3g}, where {:.3g} is allowed",
+                     result_.outputs[output].name, result_.outputs[output].error, result_.tolerance);
+    const std::size_t position = origin_of_output(output);
+    if (position == kNoOrigin) {
+      result_.explanation += "; yet no layer drifts when they run one at a time";
+      return;
+    }
+    result_.first_drift = step_to_blame(position);
+    const Verification::Layer& layer = result_.layers[*result_.first_drift];
+    result_.explanation +=
+        kiln::format("; the first layer that drifts is '{}': {}", layer.name, cause_at(position, layer));
+  }
+
+  const VerifyOptions& options_;
+  const engine::CompiledProfile& profile_;
+  const ir::Graph& graph_;
+  Runner runner_;
+  LayerChecker checker_;
+  double default_tolerance_;
+  std::unordered_map<const Written*, Comparison> comparisons_;
+  /// By buffer.
+  std::vector<std::size_t> origins_;
+  Verification result_;
+};
+
+}  // namespace
+}  // namespace inspect
+
+Verification verify(const Engine& engine, const VerifyOptions& options) {
+  if (options.tolerance && !(*options.tolerance >= 0))
+    fail(ErrorKind::InvalidArgument, "the tolerance is {}, but must be a number from 0 up",
+         *options.tolerance);
+  return reporting_lack_of_memory([&] { return inspect::Verifier(engine, options).run(); });
+}
+
+}  // namespace kiln

@@ -1,0 +1,118 @@
+"""kilnexec's --report, --verify and --exportTrace, and the NVTX ranges of its layers."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+
+from graph_writer import Graph
+from test_kilnexec import KILNEXEC, MODEL, NUMBER, fails, passes
+from test_report import data_of
+
+NVTX_RECORDER = KILNEXEC.resolve().parents[1] / "lib" / "libnvtx_recorder.so"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.onnx").write_bytes(MODEL)
+
+
+@pytest.fixture
+def build(target):
+    return f"--onnx=m.onnx --target={target} --shapes=x:2x3x8x8 --exportLayerInfo=layers.json"
+
+
+def exported_layers():
+    return json.loads(Path("layers.json").read_text())["Layers"]
+
+
+def test_a_report_is_of_the_shapes_that_run(target):
+    shapes = "--minShapes=x:1x3x8x8 --optShapes=x:2x3x8x8 --maxShapes=x:4x3x8x8"
+    passes(f"--onnx=m.onnx --target={target} {shapes} --saveEngine=e --skipInference --report=tuned.html")
+    passes(f"--loadEngine=e --target={target} --shapes=x:3x3x8x8 --report=run.html")
+    tuned, run = (data_of(Path(name).read_text()) for name in ("tuned.html", "run.html"))
+    assert (tuned["title"], run["title"]) == ("m.onnx", "e")
+    assert "timing" not in tuned and run["timing"]["ms"] > 0
+    assert (tuned["tensors"][0]["type"], run["tensors"][0]["type"]) == (
+        "float32[2,3,8,8]",
+        "float32[3,3,8,8]",
+    )
+
+
+def test_a_report_spells_out_a_name_that_is_not_utf8():
+    Path("m.onnx").write_bytes(MODEL.replace(b"the_head", b"the_\xffead"))
+    passes("--onnx=m.onnx --target=cpu --skipInference --report=r.html")
+    assert "the_\\xffead" in data_of(Path("r.html").read_text())["layers"][-1]["sources"]
+
+
+@pytest.mark.parametrize("flag", ["--report", "--exportTrace"])
+def test_a_bad_destination_is_refused_before_the_build(flag):
+    assert f"{flag}: there is no folder 'none'" in fails(f"--onnx=m.onnx {flag}=none/file")
+    assert "would overwrite 'm.onnx'" in fails(f"--onnx=m.onnx {flag}=m.onnx")
+    assert Path("m.onnx").read_bytes() == MODEL
+
+
+def test_the_trace_nests_each_layer_in_each_inference(build):
+    passes(f"{build} --exportTrace=t.pftrace")
+    trace = Trace.FromString(Path("t.pftrace").read_bytes())
+    size = trace.ByteSize()
+    trace.DiscardUnknownFields()
+    assert trace.ByteSize() == size
+    track, *packets = trace.packet
+    assert {packet.track_event.track_uuid for packet in packets} == {track.track_descriptor.uuid}
+    assert all(packet.trusted_packet_sequence_id for packet in trace.packet)
+    times = [packet.timestamp for packet in packets]
+    assert times == sorted(times) and times[-1] > times[0]
+
+    begin, end = TrackEvent.TYPE_SLICE_BEGIN, (TrackEvent.TYPE_SLICE_END, "")
+    layers = [event for layer in exported_layers() for event in ((begin, layer["Name"]), end)]
+    events = [packet.track_event for packet in packets]
+    assert [(event.type, event.name) for event in events] == 5 * [(begin, "Inference"), *layers, end]
+    notes = {note.name: note.string_value for note in events[1].debug_annotations}
+    assert notes["tactic"] == exported_layers()[0]["TacticName"] and "[2,3,8,8]" in notes["inputs"]
+
+
+@pytest.mark.parametrize("precision", ["--noTF32", "", "--fp16", "--bf16", "--int8"])
+def test_a_sound_engine_is_verified(build, precision):
+    result = passes(f"{build} {precision} --verify")
+    assert "Every output is within" in result.stdout and "The kernel of" not in result.stderr
+    assert len(re.findall(rf"Output \w+: error {NUMBER}", result.stdout)) == 2
+
+
+def test_verification_names_the_layer_that_magnifies_rounding(target):
+    graph = Graph(x=[8, 256])
+    hidden = graph("MatMul", "x", graph.weights(256, 256, fan_in=256), name="calm")
+    sums = graph("CumSum", hidden, np.int64(0), name="also_calm")
+    wild = graph("Softmax", graph("Sin", graph("Mul", sums, np.float32(1e7))), name="wild")
+    Path("m.onnx").write_bytes(graph.model(graph("CumSum", wild, np.int64(0), name="after")))
+    flags = f"--onnx=m.onnx --target={target} --noTF32 --verify"
+    assert re.fullmatch(r"--verify: the output 'y' differs .* drifts is 'wild[^']*': .*", fails(flags))
+    passes(f"{flags} --verifyTolerance=10")
+
+
+def test_verification_takes_a_plugins_results_from_the_engine():
+    plugin = NVTX_RECORDER.with_name("libhard_shrink_plugin.so")
+    graph = Graph(x=[4, 8])
+    Path("m.onnx").write_bytes(graph.model(graph("Tanh", graph("HardShrink", graph("Neg", "x")))))
+    assert (
+        "Every output is within" in passes(f"--onnx=m.onnx --target=cpu --plugins={plugin} --verify").stdout
+    )
+
+
+def test_a_tolerance_without_verification_gets_a_warning():
+    assert "no effect without --verify" in passes("--onnx=m.onnx --target=cpu --verifyTolerance=1").stderr
+
+
+@pytest.mark.skipif(not NVTX_RECORDER.exists(), reason="needs NVTX's headers")
+def test_a_profiler_sees_a_range_for_each_inference_and_layer(build, monkeypatch):
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", str(NVTX_RECORDER))
+    result = passes(f"{build} --noCudaGraph --iterations=2 --tacticSources=-CUBLAS_LT,-CUDNN")
+    domain, *calls = re.findall(r"^nvtx (.*)", result.stderr, re.M)
+    layers = [call for layer in exported_layers() for call in (f"push {layer['Name']}", "pop")]
+    inference = ["push Inference", *layers, "pop"]
+    assert domain == "domain TensorKiln"
+    assert len(calls) >= 2 * len(inference) and calls == inference * (len(calls) // len(inference))
