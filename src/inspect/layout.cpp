@@ -54,7 +54,7 @@ std::string_view layout_of(const Problem& problem) {
   if (problem.anchor_as<ir::Conv>() != nullptr || problem.anchor_as<ir::ConvTranspose>() != nullptr ||
       problem.anchor_as<ir::Pool>() != nullptr)
     return has_contiguous_rows(problem.inputs[0]) ? "channels last" : "planar to channels last";
-  if (problem.anchor_as<ir::Attention>() != nullptr) return "batch, token, head";
+  if (problem.anchor_as<ir::Attention>() != nullptr) return "token major";
   if (problem.anchor_as<ir::MatMul>() != nullptr && !has_contiguous_rows(problem.inputs[1]))
     return "row by column major";
   return "row major";

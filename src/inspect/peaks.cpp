@@ -42,18 +42,16 @@ double measure_bandwidth(const Backend& backend) {
   return best;
 }
 
-/// The matrices grow until starting the product costs next to nothing. A GPU compiles for each size, so it
-/// gets only the last.
+/// On the CPU the matrices grow until starting the product costs next to nothing, and their rows are no power
+/// of two apart, which would crowd its caches. A GPU compiles for each size, so it gets one.
 double measure_products(const Backend& backend, const Arithmetic& arithmetic) {
-  constexpr std::int64_t kLeastSide = 512;
-  constexpr std::int64_t kMostSide = 4096;
-  constexpr double kLongSeconds = 0.004;
+  constexpr double kLongSeconds = 0.01;
   double best = 0;
-  double seconds = 0;
-  for (std::int64_t side = backend->is_gpu() ? kMostSide : kLeastSide;
-       side <= kMostSide && seconds < kLongSeconds; side *= 2) {
-    seconds = seconds_of(product_probe(arithmetic, side), backend, {.allow_tf32 = arithmetic.is_tf32});
+  for (const std::int64_t side : backend->is_gpu() ? Extents{4096} : Extents{384, 768, 1536, 3072}) {
+    const double seconds =
+        seconds_of(product_probe(arithmetic, side), backend, {.allow_tf32 = arithmetic.is_tf32});
     best = std::max(best, static_cast<double>(2 * side * side * side) / seconds);
+    if (seconds > kLongSeconds) break;
   }
   return best;
 }

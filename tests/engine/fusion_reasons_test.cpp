@@ -5,6 +5,7 @@
 #include "engine/helpers.h"
 #include "ir/text.h"
 #include "passes/optimize.h"
+#include "support/format.h"
 
 namespace kiln::engine {
 namespace {

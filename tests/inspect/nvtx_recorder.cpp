@@ -1,27 +1,33 @@
-// A profiler, as NVTX knows one, that prints each call to stderr.
+// A profiler, as NVTX knows one, that prints the ranges of TensorKiln's domain to stderr.
 
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
 #include <cstdio>
+#include <string_view>
 
 namespace {
 
+// NVIDIA's libraries may have domains too.
+int ours = 0;
+int theirs = 0;
+
+bool is_ours(nvtxDomainHandle_t domain) { return static_cast<void*>(domain) == &ours; }
+
 nvtxDomainHandle_t create_domain(const char* name) {
-  static int domain = 0;
-  std::fprintf(stderr, "nvtx domain %s\n", name);
-  return reinterpret_cast<nvtxDomainHandle_t>(&domain);
+  return reinterpret_cast<nvtxDomainHandle_t>(std::string_view(name) == "TensorKiln" ? &ours : &theirs);
 }
 
-int push(nvtxDomainHandle_t /*domain*/, const nvtxEventAttributes_t* event) {
+int push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* event) {
   const bool is_valid = event->version == NVTX_VERSION && event->size == NVTX_EVENT_ATTRIB_STRUCT_SIZE &&
                         event->messageType == NVTX_MESSAGE_TYPE_ASCII;
-  std::fprintf(stderr, "nvtx push %s\n", is_valid ? event->message.ascii : "an invalid event");
+  if (is_ours(domain))
+    std::fprintf(stderr, "nvtx push %s\n", is_valid ? event->message.ascii : "an invalid event");
   return 0;
 }
 
-int pop(nvtxDomainHandle_t /*domain*/) {
-  std::fputs("nvtx pop\n", stderr);
+int pop(nvtxDomainHandle_t domain) {
+  if (is_ours(domain)) std::fputs("nvtx pop\n", stderr);
   return 0;
 }
 

@@ -9,6 +9,7 @@ import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from graph_writer import Graph
+from test_cases import FOLDERS, read_tensors
 from test_kilnexec import KILNEXEC, MODEL, NUMBER, fails, passes
 from test_report import data_of
 
@@ -83,6 +84,19 @@ def test_a_sound_engine_is_verified(build, precision):
     assert len(re.findall(rf"Output \w+: error {NUMBER}", result.stdout)) == 2
 
 
+@pytest.mark.parametrize("case", FOLDERS, ids=lambda folder: folder.name)
+def test_each_kind_of_model_is_verified_and_traced(case, target):
+    inputs = read_tensors(case / "test_data_set_0", "input")
+    for number, array in enumerate(inputs.values()):
+        array.tofile(f"{number}.bin")
+    shapes = ",".join(f"'{name}':{'x'.join(map(str, x.shape)) or 'scalar'}" for name, x in inputs.items())
+    files = ",".join(f"'{name}':{number}.bin" for number, name in enumerate(inputs))
+    Path("m.onnx").write_bytes((case / "model.onnx").read_bytes())
+    flags = f"--onnx=m.onnx --target={target} --noTF32 --shapes={shapes} --loadInputs={files}"
+    assert "The kernel of" not in passes(f"{flags} --verify --exportTrace=t").stderr
+    assert len(Trace.FromString(Path("t").read_bytes()).packet) > 1
+
+
 def test_verification_names_the_layer_that_magnifies_rounding(target):
     graph = Graph(x=[8, 256])
     hidden = graph("MatMul", "x", graph.weights(256, 256, fan_in=256), name="calm")
@@ -110,9 +124,8 @@ def test_a_tolerance_without_verification_gets_a_warning():
 @pytest.mark.skipif(not NVTX_RECORDER.exists(), reason="needs NVTX's headers")
 def test_a_profiler_sees_a_range_for_each_inference_and_layer(build, monkeypatch):
     monkeypatch.setenv("NVTX_INJECTION64_PATH", str(NVTX_RECORDER))
-    result = passes(f"{build} --noCudaGraph --iterations=2 --tacticSources=-CUBLAS_LT,-CUDNN")
-    domain, *calls = re.findall(r"^nvtx (.*)", result.stderr, re.M)
+    result = passes(f"{build} --noCudaGraph --iterations=2")
+    calls = re.findall(r"^nvtx (.*)", result.stderr, re.M)
     layers = [call for layer in exported_layers() for call in (f"push {layer['Name']}", "pop")]
     inference = ["push Inference", *layers, "pop"]
-    assert domain == "domain TensorKiln"
     assert len(calls) >= 2 * len(inference) and calls == inference * (len(calls) // len(inference))

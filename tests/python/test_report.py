@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from onnx import helper
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import small_models
 import tensorkiln
@@ -108,10 +108,10 @@ def test_the_page_shows_each_layer_in_every_pane(show, engine, timed_report):
     assert page.title() == "Branching"
     assert column(page, "Layer") == [layer.name for layer in engine.layers]
     assert column(page, "Kind") == ["matmul", "softmax", "scan", "map"]
-    assert all(re.fullmatch(r"[\d.]+ [µm]?s", text) for text in column(page, "Time"))
+    assert all(re.fullmatch(r"[\d.]+ [nµm]?s", text) for text in column(page, "Time"))
     assert all(re.fullmatch(r"[\d.]+%", text) for text in column(page, "Of roof"))
     assert page.locator("#graph [data-layer]").count() == 4
-    assert page.locator("#roofline circle").count() == 1
+    expect(page.locator("#roofline circle")).to_have_count(1)
 
     page.click("#graph [data-layer='0']")
     assert page.locator("#details .source").all_text_contents() == ["dense", "relu"]
@@ -129,7 +129,7 @@ def test_the_table_sorts_filters_and_follows_the_arrow_keys(show, timed_report):
     page.click("th:has-text('Time')")
     times = [layers[int(number)]["ms"] for number in column(page, "#")]
     assert times == sorted(times, reverse=True)
-    page.click("#layers tbody tr")
+    page.click("#layers [data-layer]")
     page.keyboard.press("ArrowDown")
     assert page.get_attribute("#layers tr.selected", "data-layer") == column(page, "#")[1]
     page.check("#only-unfused")
@@ -169,7 +169,11 @@ def test_two_thousand_layers_can_all_be_reached(show):
     engine = tensorkiln.build(graph.model(graph("CumSum", value, np.int64(0), name="the_end")), target="cpu")
     assert len(engine.layers) == 2000
     page = show(engine.report())
-    assert page.locator("#layers tbody tr").count() == page.locator("#graph [data-layer]").count() == 2000
+    assert page.locator("#graph [data-layer]").count() == 2000
+    page.hover("#layers [data-layer='3']")
+    page.mouse.wheel(0, 100_000)
+    expect(page.locator("#layers [data-layer='1999']")).to_be_in_viewport()
+    assert page.locator("#layers tr").count() < 200
     places = page.eval_on_selector_all(
         "#graph g", "nodes => nodes.map(node => node.getAttribute('transform'))"
     )
@@ -177,11 +181,16 @@ def test_two_thousand_layers_can_all_be_reached(show):
     assert all(y < next_y or next_x - x >= 136 for (y, x), (next_y, next_x) in pairwise(corners))
 
     page.fill("#filter", "the_end")
-    page.click("#layers tbody tr")
+    page.click("#layers [data-layer]")
     assert page.text_content("#details h3") == "the_end"
-    pane = page.locator("#graph-pane").bounding_box()
-    node = page.locator("#graph g.selected").bounding_box()
-    assert pane["y"] < node["y"] < pane["y"] + pane["height"] and node["width"] >= 136
+    expect(page.locator("#graph g.selected")).to_be_in_viewport()
+    page.fill("#filter", "")
+    page.click("#details button[data-layer='1998']")
+    expect(page.locator("#layers tr.selected")).to_be_in_viewport(ratio=0.9)
+    page.check("#zoom-memory")
+    assert page.locator("#memory rect.selected").last.bounding_box()["width"] > 10
+    page.check("#wide-graph")
+    expect(page.locator("#graph g.selected")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollHeight") == 900
 
 
@@ -195,7 +204,7 @@ def test_an_engine_that_is_not_run_has_a_page_without_times(show):
 def test_sizes_that_depend_on_data_are_those_of_the_run(show, target):
     engine = tensorkiln.build(small_models.nonzero(), target=target)
     page = show(engine.report({"x": np.array([0, 1, 0, 2, 3], np.float32)}))
-    page.click("#layers tbody tr:last-child")
+    page.locator("#layers [data-layer]").last.click()
     assert "int64[1,3] output y" in page.inner_text("#details")
 
 

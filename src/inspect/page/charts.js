@@ -1,6 +1,8 @@
 // The memory plan and the roofline. Each is drawn for its pane's size, and gives a function that marks a layer.
 
-const MARGIN = { left: 70, right: 14, top: 12, bottom: 22 };
+const MARGIN = { left: 70, right: 24, top: 12, bottom: 22 };
+const ZOOMED_LAYERS = 60;
+const zoomMemory = document.getElementById("zoom-memory");
 const planBytes = largest(report.blocks, (block) => block.offset + block.bytes);
 
 function plotArea(chart) {
@@ -35,17 +37,20 @@ function drawMemory() {
   const chart = document.getElementById("memory");
   if (planBytes === 0) return drawEmpty(chart, "No memory is planned beyond the inputs and outputs.");
   const area = plotArea(chart);
-  const x = scale(0, layers.length, area.left, area.right);
+  const count = zoomMemory.checked ? ZOOMED_LAYERS : layers.length;
+  const from = Math.max(0, Math.min(layers.length - count, (selection.layer?.index ?? 0) - Math.floor(count / 2)));
+  const position = scale(from, from + count, area.left, area.right);
+  const x = (index) => Math.max(area.left, Math.min(area.right, position(index)));
   const y = scale(0, planBytes, area.bottom, area.top);
   const layerStep = [1, 2, 5].flatMap((factor) => [1, 10, 100, 1e3, 1e4, 1e5].map((power) => factor * power))
-    .sort((a, b) => a - b).find((step) => layers.length / step <= 10);
+    .sort((a, b) => a - b).find((step) => count / step <= 10);
   const byteStep = Math.max(1, 2 ** Math.ceil(Math.log2(planBytes / 5)));
   const axes = drawAxes(area,
-    multiplesOf(layerStep, 0, layers.length - 1).map((index) => [x(index + 0.5), `#${index}`]),
+    multiplesOf(layerStep, from, from + count - 1).map((index) => [x(index + 0.5), `#${index}`]),
     multiplesOf(byteStep, 0, planBytes).map((bytes) => [y(bytes), formatBytes(bytes)]));
 
   const byTensor = new Map();
-  const rectangles = report.blocks.map((block) => {
+  const rectangles = report.blocks.filter((block) => block.last >= from && block.first < from + count).map((block) => {
     const tensor = tensors[block.tensor];
     const top = y(block.offset + block.bytes);
     const rectangle = svg("rect", {
@@ -56,7 +61,7 @@ function drawMemory() {
     return rectangle;
   });
   const cursor = svg("line", { y1: area.top, y2: area.bottom, class: "cursor" });
-  chart.classList.toggle("crowded", x(1) - x(0) < 3);
+  chart.classList.toggle("crowded", position(1) - position(0) < 3);
   replaceChildren(chart, axes, rectangles, cursor);
 
   const highlight = highlighter();
@@ -75,7 +80,7 @@ function drawRoofline() {
     intensity: Math.log10(layer.operations / layer.bytes),
     rate: Math.log10((layer.operations / layer.ms) * 1000),
   }));
-  if (points.length === 0) return drawEmpty(chart, "No product has both its roofs.");
+  if (points.length === 0) return drawEmpty(chart, "There is no timed product.");
   const bandwidth = Math.log10(timing.bytesPerSecond);
   const roofs = Object.entries(timing.operationsPerSecond)
     .map(([name, rate]) => ({ name, rate: Math.log10(rate), intensity: Math.log10(rate) - bandwidth }))
@@ -118,7 +123,9 @@ function drawCharts() {
     markers = [drawMemory(), drawRoofline()];
     if (selection.layer) mark(selection.layer);
   };
-  selection.listeners.push(mark);
-  addEventListener("resize", redraw);
-  redraw();
+  selection.listeners.push((layer) => (zoomMemory.checked ? redraw() : mark(layer)));
+  zoomMemory.parentElement.hidden = layers.length <= ZOOMED_LAYERS;
+  zoomMemory.addEventListener("change", redraw);
+  // This also makes the first drawing.
+  new ResizeObserver(redraw).observe(document.getElementById("memory-pane"));
 }

@@ -21,7 +21,7 @@ function factsOf(layer) {
   const hasRates = seconds > 0;
   return {
     Kind: layer.kind,
-    Tactic: layer.tactic,
+    Tactic: layer.tactic.replaceAll(",", ", "),
     Precision: layer.precision,
     Layout: layer.layout,
     Within: layer.parent !== null && linkTo(layers[layer.parent]),

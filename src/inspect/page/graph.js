@@ -16,6 +16,9 @@ function graphNodes() {
       for (const source of sources) nodes[reader.index].sources.add(source);
     }
   }
+  for (const { layer, sources } of nodes) {
+    if (sources.size === 0 && layer.parent !== null) sources.add(nodes[layer.parent]);
+  }
   return [...inputs, ...nodes, ...outputs];
 }
 
@@ -141,12 +144,19 @@ function drawGraph() {
   const [width, height] = [right - left, rowTop(rows.length)];
   fill(graph, { width, height, viewBox: `${left} 0 ${width} ${height}` }, [edges, boxes]);
 
+  function centre() {
+    const node = drawn.get(selection.layer);
+    const view = graph.parentElement;
+    view.scrollTo(node.x - left - view.clientWidth / 2, rowTop(node.row) - view.clientHeight / 2);
+  }
+
   const highlight = highlighter();
   selection.listeners.push((layer) => {
     const node = drawn.get(layer);
     const leaving = node.readers.map((reader) => reader.branchPaths[[...reader.sources].indexOf(node)]);
     const arriving = [...node.sources].map((source) => source.trunkPath);
     highlight([node.box, node.trunkPath, ...node.branchPaths, ...leaving, ...arriving]);
-    if (!graph.matches(":hover")) node.box.scrollIntoView({ block: "center", inline: "center", container: "nearest" });
+    if (!graph.matches(":hover")) centre();
   });
+  document.getElementById("wide-graph").addEventListener("change", centre);
 }

@@ -1,13 +1,15 @@
-// The list of layers, which sorts and filters.
+// The list of layers, which sorts and filters. Only the rows near the view exist, which keeps it quick.
 
+const ROW_HEIGHT = 24;
+const SPARE_ROWS = 30;
 const longestMs = largest(layers, (layer) => layer.ms ?? 0);
 
 const COLUMNS = [
   { title: "#", width: 46, key: (layer) => layer.index, style: "number" },
   { title: "Layer", key: (layer) => layer.name, style: "name" },
-  { title: "Kind", width: 74, key: (layer) => layer.kind, style: "kind" },
-  { title: "Tactic", width: 90, key: (layer) => layer.tactic, format: (tactic) => tactic.split("(")[0] },
-  { title: "Precision", width: 76, key: (layer) => layer.precision },
+  { title: "Kind", width: 96, key: (layer) => layer.kind, style: "kind" },
+  { title: "Tactic", width: 96, key: (layer) => layer.tactic, format: (tactic) => tactic.split("(")[0] },
+  { title: "Precision", width: 80, key: (layer) => layer.precision },
   { title: "Layout", width: 98, key: (layer) => layer.layout },
   ...(timing ? [
     {
@@ -38,7 +40,14 @@ function drawRow(layer) {
     }
     return cell;
   });
-  return html("tr", { class: `${layer.family} ${layer.unfused ? "unfused" : ""}`, "data-layer": layer.index }, cells);
+  const style = [layer.family, layer.unfused && "unfused", layer === selection.layer && "selected"];
+  return html("tr", { class: style.filter(Boolean).join(" "), "data-layer": layer.index }, cells);
+}
+
+function drawSpacer(rows) {
+  const spacer = html("tr", { "aria-hidden": true });
+  spacer.style.height = `${rows * ROW_HEIGHT}px`;
+  return spacer;
 }
 
 /** Layers that lack the value come last either way. */
@@ -54,7 +63,7 @@ function drawTable() {
   const table = document.getElementById("layers");
   const filter = document.getElementById("filter");
   const onlyUnfused = document.getElementById("only-unfused");
-  const rows = layers.map(drawRow);
+  const scroller = table.parentElement;
   const texts = layers.map((layer) =>
     [layer.name, layer.kind, layer.tactic, layer.precision, layer.layout, layer.sources].flat().join("\n").toLowerCase());
   let sorting = { column: COLUMNS[0], direction: 1 };
@@ -72,12 +81,29 @@ function drawTable() {
     return heading;
   });
 
+  function drawRows() {
+    const clamped = (row) => Math.max(0, Math.min(shown.length, Math.round(row)));
+    const end = clamped((scroller.scrollTop + scroller.clientHeight) / ROW_HEIGHT + SPARE_ROWS);
+    const first = clamped(end - scroller.clientHeight / ROW_HEIGHT - 2 * SPARE_ROWS);
+    replaceChildren(table.tBodies[0],
+      drawSpacer(first), shown.slice(first, end).map(drawRow), drawSpacer(shown.length - end));
+  }
+
+  function reveal(layer) {
+    const top = shown.indexOf(layer) * ROW_HEIGHT;
+    // The heading takes a row of the view.
+    const least = top + 2 * ROW_HEIGHT - scroller.clientHeight;
+    if (top >= 0) scroller.scrollTop = Math.max(least, Math.min(top, scroller.scrollTop));
+    drawRows();
+  }
+
   function update() {
     const words = filter.value.toLowerCase().split(" ").filter(Boolean);
     shown = layers
       .filter((layer) => (layer.unfused || !onlyUnfused.checked) && words.every((word) => texts[layer.index].includes(word)))
       .sort(ordering(sorting.column, sorting.direction));
-    replaceChildren(table.tBodies[0], shown.map((layer) => rows[layer.index]));
+    scroller.scrollTop = 0;
+    drawRows();
     for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[COLUMNS.indexOf(sorting.column)].setAttribute("aria-sort", sorting.direction > 0 ? "ascending" : "descending");
     const share = layersMs > 0 && `${formatShare(total(shown, (layer) => layer.ms ?? 0) / layersMs)} of the time`;
@@ -88,17 +114,15 @@ function drawTable() {
   table.tHead.rows[0].append(...headings);
   filter.addEventListener("input", update);
   onlyUnfused.addEventListener("change", update);
-  table.parentElement.addEventListener("keydown", (event) => {
+  scroller.addEventListener("scroll", drawRows);
+  new ResizeObserver(drawRows).observe(scroller);
+  scroller.addEventListener("keydown", (event) => {
     const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     const next = step && shown[shown.indexOf(selection.layer) + step];
     if (!next) return;
     event.preventDefault();
     selection.set(next);
   });
-  const highlight = highlighter();
-  selection.listeners.push((layer) => {
-    highlight([rows[layer.index]]);
-    rows[layer.index].scrollIntoView({ block: "nearest", container: "nearest" });
-  });
+  selection.listeners.push(reveal);
   update();
 }
