@@ -58,7 +58,7 @@ struct Verification {
     bool has_wrong_kernel() const { return kernel_error > kernel_tolerance; }
   };
 
-  /// Whether every output is within the tolerance.
+  /// Whether every output, and every input of a plugin outside regions, is within the tolerance.
   bool passed = false;
   double tolerance = 0;
   std::vector<Output> outputs;

@@ -111,23 +111,29 @@ class Verifier {
     result_.tolerance = options_.tolerance.value_or(default_tolerance_);
     result_.layers = std::move(checker_.layers);
     follow_drift();
-    std::optional<std::size_t> worst;
     for (std::size_t i = 0; i < expected.size(); ++i) {
       const auto error_of = [&](const Tensor& actual) {
         return actual.shape() == expected[i].shape() ? error_between(actual, expected[i]) : INFINITY;
       };
-      const double error = std::max(error_of(stepped[i]), error_of(ordinary[i]));
-      result_.outputs.push_back({profile_.signature.outputs()[i].name, error});
-      if (error > result_.tolerance && (!worst || origin_of_output(i) < origin_of_output(*worst))) worst = i;
+      const auto& [name, error] = result_.outputs.emplace_back(Verification::Output{
+          profile_.signature.outputs()[i].name, std::max(error_of(stepped[i]), error_of(ordinary[i]))});
+      judge(kiln::format("the output '{}'", name), error, profile_.program.outputs[i]);
     }
-    result_.passed = !worst;
-    if (worst) explain(*worst);
+    judge_plugin_inputs();
+    result_.passed = !failure_;
+    if (failure_) explain(*failure_);
     return std::move(result_);
   }
 
  private:
   /// The position of a record. Sorts after every real one.
   static constexpr std::size_t kNoOrigin = -1;
+
+  struct Failure {
+    std::string tensor;
+    double error = 0;
+    std::size_t origin = kNoOrigin;
+  };
 
   std::vector<Tensor> evaluate_reference() {
     std::unordered_multimap<const ir::Value*, const Written*> wanted;
@@ -168,6 +174,7 @@ class Verifier {
   /// So a drift that dies out, such as that of a mask whose lowest values are rounded, is not blamed.
   void follow_drift() {
     origins_.assign(profile_.program.buffers.size(), kNoOrigin);
+    drifts_.assign(origins_.size(), 0);
     // A size that depends on data carries a drift to steps that read nothing of its source.
     std::size_t origin_of_sizes = kNoOrigin;
     for (std::size_t position = 0; position < checker_.records.size(); ++position) {
@@ -179,14 +186,28 @@ class Verifier {
       for (const Written& written : record.writes) {
         const double drift = comparisons_.at(&written).drift;
         layer.drift = std::max(layer.drift.value_or(0), drift);
+        drifts_[written.buffer] = std::max(drifts_[written.buffer], drift);
         if (drift > result_.tolerance || layer.has_wrong_kernel())
           origins_[written.buffer] = std::min(origins_[written.buffer], origin);
       }
     }
   }
 
-  std::size_t origin_of_output(std::size_t output) const {
-    return origins_[profile_.program.outputs[output]];
+  /// Keeps the failure that begins first.
+  void judge(std::string tensor, double error, BufferId buffer) {
+    if (error > result_.tolerance && (!failure_ || origins_[buffer] < failure_->origin))
+      failure_ = {std::move(tensor), error, origins_[buffer]};
+  }
+
+  /// The reference takes a plugin's results from the engine, so no drift would show beyond one.
+  void judge_plugin_inputs() {
+    for (const LayerChecker::StepRecord& record : checker_.records) {
+      const LayerInfo& step = profile_.steps[record.step];
+      if (step.kind != "plugin") continue;
+      for (std::size_t i = 0; i < record.reads.size(); ++i)
+        judge(kiln::format("input {} of the plugin '{}'", i, step.name), drifts_[record.reads[i]],
+              record.reads[i]);
+    }
   }
 
   /// The record's step, or else the first in its regions, which are numbered after it, with a wrong kernel.
@@ -215,11 +236,10 @@ class Verifier {
         layer.drift.value_or(0));
   }
 
-  void explain(std::size_t output) {
-    result_.explanation =
-        kiln::format("the output '{}' differs from the reference by {:.3g}, where {:.3g} is allowed",
-                     result_.outputs[output].name, result_.outputs[output].error, result_.tolerance);
-    const std::size_t position = origin_of_output(output);
+  void explain(const Failure& failure) {
+    result_.explanation = kiln::format("{} differs from the reference by {:.3g}, where {:.3g} is allowed",
+                                       failure.tensor, failure.error, result_.tolerance);
+    const std::size_t position = failure.origin;
     if (position == kNoOrigin) {
       result_.explanation += "; yet no layer drifts when they run one at a time";
       return;
@@ -239,6 +259,8 @@ class Verifier {
   std::unordered_map<const Written*, Comparison> comparisons_;
   /// By buffer.
   std::vector<std::size_t> origins_;
+  std::vector<double> drifts_;
+  std::optional<Failure> failure_;
   Verification result_;
 };
 

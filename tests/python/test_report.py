@@ -8,7 +8,6 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from onnx import helper
-from playwright.sync_api import expect, sync_playwright
 
 import small_models
 import tensorkiln
@@ -26,11 +25,21 @@ HOSTILE_NAMES = [
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright_api():
+    return pytest.importorskip("playwright.sync_api")
+
+
+@pytest.fixture
+def expect(playwright_api):
+    return playwright_api.expect
+
+
+@pytest.fixture(scope="module")
+def browser(playwright_api):
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if program is None:
         pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
+    with playwright_api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
 
@@ -103,7 +112,7 @@ def test_the_memory_plan_is_the_engines(engine):
     assert max(block["offset"] + block["bytes"] for block in blocks) == engine.memory_use.activations
 
 
-def test_the_page_shows_each_layer_in_every_pane(show, engine, timed_report):
+def test_the_page_shows_each_layer_in_every_pane(show, expect, engine, timed_report):
     page = show(timed_report)
     assert page.title() == "Branching"
     assert column(page, "Layer") == [layer.name for layer in engine.layers]
@@ -159,7 +168,7 @@ def test_names_stay_text(show):
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
-def test_two_thousand_layers_can_all_be_reached(show):
+def test_two_thousand_layers_can_all_be_reached(show, expect):
     graph = Graph(x=[4, 8])
     value = first = graph("Softmax", "x")
     for block in range(666):

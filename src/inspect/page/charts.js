@@ -20,7 +20,8 @@ function multiplesOf(step, from, to) {
 /** The ticks are pairs of a position and a label. */
 function drawAxes(area, xTicks, yTicks) {
   return [
-    ...xTicks.map(([x, label]) => svg("text", { x, y: area.bottom + 15, class: "faint", "text-anchor": "middle" }, label)),
+    ...xTicks.map(([x, label]) =>
+      svg("text", { x, y: area.bottom + 15, class: "faint", "text-anchor": "middle" }, label)),
     ...yTicks.flatMap(([y, label]) => [
       svg("line", { x1: area.left, x2: area.right, y1: y, y2: y, class: "grid" }),
       svg("text", { x: area.left - 6, y: y + 4, class: "faint", "text-anchor": "end" }, label),
@@ -56,7 +57,7 @@ function drawMemory() {
     const rectangle = svg("rect", {
       x: x(block.first), width: x(block.last + 1) - x(block.first), y: top, height: y(block.offset) - top,
       class: `${layers[block.first].family} ${tensor ? "" : "scratch"}`, "data-layer": block.first,
-    }, svg("title", {}, joinParts(tensor ? tensor.type : "scratch", formatBytes(block.bytes), layers[block.first].name)));
+    }, svg("title", {}, joinParts(tensor?.type ?? "scratch", formatBytes(block.bytes), layers[block.first].name)));
     byTensor.set(block.tensor, rectangle);
     return rectangle;
   });
@@ -103,9 +104,10 @@ function drawRoofline() {
     svg("text", { x: area.right, y: area.bottom - 4 - 13 * place, "text-anchor": "end" },
       `${name}: ${formatCount(10 ** rate, "op/s")}`),
   ]);
-  const circles = new Map(points.map(({ layer, intensity, rate }) => [layer, svg("circle",
-    { cx: x(intensity), cy: y(rate), r: 2.5 + 3 * Math.sqrt(layer.ms / longestMs), class: layer.family, "data-layer": layer.index },
-    svg("title", {}, joinParts(layer.name, `${formatShare(layer.shareOfRoof)} of the roof`)))]));
+  const circles = new Map(points.map(({ layer, intensity, rate }) => [layer, svg("circle", {
+    cx: x(intensity), cy: y(rate), r: 2.5 + 3 * Math.sqrt(layer.ms / longestMs),
+    class: layer.family, "data-layer": layer.index,
+  }, svg("title", {}, joinParts(layer.name, `${formatShare(layer.shareOfRoof)} of the roof`)))]));
   replaceChildren(chart, axes, [...circles.values()], lines);
 
   const highlight = highlighter();

@@ -48,7 +48,8 @@ function withUnit(value, step, units) {
 
 const formatBytes = (bytes) => withUnit(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const formatTime = (ms) => withUnit(ms * 1e6, 1000, ["ns", "\u00b5s", "ms", "s"]);
-const formatCount = (count, unit) => withUnit(count, 1000, ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit));
+const formatCount = (count, unit) =>
+  withUnit(count, 1000, ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit));
 const formatShare = (share) => `${(share * 100).toFixed(share < 0.0995 ? 1 : 0)}%`;
 const joinParts = (...parts) => parts.filter(Boolean).join(" \u00b7 ");
 

@@ -1,6 +1,8 @@
 // Everything about the selected layer.
 
-const REASONS = { unfused: "Not fused", unchained: "Not chained", float32: "Stays in float32", unquantized: "Not quantised" };
+const REASONS = {
+  unfused: "Not fused", unchained: "Not chained", float32: "Stays in float32", unquantized: "Not quantised",
+};
 
 const linkTo = (layer) => html("button", { "data-layer": layer.index, title: layer.name }, `#${layer.index}`);
 
@@ -32,7 +34,8 @@ function factsOf(layer) {
       `${formatShare(layer.shareOfRoof)} of the ${layer.roof.bound} roof, which allows ${formatTime(layer.roof.ms)}`,
     Work: layer.operations > 0 &&
       joinParts(formatCount(layer.operations, "op"), hasRates && formatCount(layer.operations / seconds, "op/s")),
-    Traffic: layer.bytes > 0 && joinParts(formatBytes(layer.bytes), hasRates && formatCount(layer.bytes / seconds, "B/s")),
+    Traffic: layer.bytes > 0 &&
+      joinParts(formatBytes(layer.bytes), hasRates && formatCount(layer.bytes / seconds, "B/s")),
   };
 }
 

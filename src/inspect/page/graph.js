@@ -30,7 +30,8 @@ function graphRows(nodes) {
     for (const source of node.sources) source.readers.push(node);
   }
   for (const node of nodes.toReversed()) {
-    if (node.readers.length > 0) node.row = node.readers.reduce((row, reader) => Math.min(row, reader.row), Infinity) - 1;
+    const firstRow = node.readers.reduce((row, reader) => Math.min(row, reader.row), Infinity);
+    if (node.readers.length > 0) node.row = firstRow - 1;
     node.lastRow = largest(node.readers, (reader) => reader.row);
   }
   const rows = Array.from({ length: largest(nodes, (node) => node.row + 1) }, () => []);

@@ -3,7 +3,8 @@ function drawHeader() {
   document.title = document.querySelector("h1").textContent = title;
   document.getElementById("subtitle").textContent = joinParts(
     report.device, report.profile > 0 && `profile ${report.profile}`,
-    timing ? `medians of ${timing.rounds} runs` : "not run, and shown at its tuned shapes", `TensorKiln ${report.version}`);
+    timing ? `medians of ${timing.rounds} runs` : "not run, and shown at its tuned shapes",
+    `TensorKiln ${report.version}`);
   const totals = {
     Inference: timing && formatTime(timing.ms),
     "Layers, summed": timing && formatTime(layersMs),

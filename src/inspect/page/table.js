@@ -65,7 +65,8 @@ function drawTable() {
   const onlyUnfused = document.getElementById("only-unfused");
   const scroller = table.parentElement;
   const texts = layers.map((layer) =>
-    [layer.name, layer.kind, layer.tactic, layer.precision, layer.layout, layer.sources].flat().join("\n").toLowerCase());
+    [layer.name, layer.kind, layer.tactic, layer.precision, layer.layout, layer.sources]
+      .flat().join("\n").toLowerCase());
   let sorting = { column: COLUMNS[0], direction: 1 };
   let shown = [];
 
@@ -100,12 +101,13 @@ function drawTable() {
   function update() {
     const words = filter.value.toLowerCase().split(" ").filter(Boolean);
     shown = layers
-      .filter((layer) => (layer.unfused || !onlyUnfused.checked) && words.every((word) => texts[layer.index].includes(word)))
+      .filter((layer) => layer.unfused || !onlyUnfused.checked)
+      .filter((layer) => words.every((word) => texts[layer.index].includes(word)))
       .sort(ordering(sorting.column, sorting.direction));
     scroller.scrollTop = 0;
     drawRows();
     for (const heading of headings) heading.removeAttribute("aria-sort");
-    headings[COLUMNS.indexOf(sorting.column)].setAttribute("aria-sort", sorting.direction > 0 ? "ascending" : "descending");
+    headings[COLUMNS.indexOf(sorting.column)].ariaSort = sorting.direction > 0 ? "ascending" : "descending";
     const share = layersMs > 0 && `${formatShare(total(shown, (layer) => layer.ms ?? 0) / layersMs)} of the time`;
     document.getElementById("shown").textContent =
       shown.length < layers.length ? joinParts(`${shown.length} of ${layers.length}`, share) : "";
