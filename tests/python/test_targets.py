@@ -57,13 +57,13 @@ def test_a_cap_on_the_instruction_set_holds_for_builds_and_loads():
     model, inputs = small_models.classifier(), {"x": random(2, 3, 8, 8)}
     widest = tensorkiln.build(model, "cpu")
     sets = ["ssse3", "avx2", "avx512"]
-    own = next(index for index, name in enumerate(sets) if f"({name}," in widest.device)
+    own = next(index for index, name in enumerate(sets) if f"({name}" in widest.device)
     for index, cap in enumerate(sets):
         for engine in (
             tensorkiln.build(model, f"cpu:{cap}"),
             tensorkiln.load(widest.serialize(), f"cpu:{cap}"),
         ):
-            assert f"({sets[min(index, own)]}," in engine.device
+            assert f"({sets[min(index, own)]}" in engine.device
             assert_close(engine.run(inputs), oracle(model, inputs))
 
 
