@@ -46,7 +46,7 @@ class SumEpilogue::Matcher {
     return static_cast<float>(x.real);
   }
 
-  bool add(Kind kind, float first = 0, float second = 0, OperandRows operand = {}) {
+  bool add(Kind kind, float first = 0, float second = 0, std::optional<OperandRows> operand = {}) {
     found_.steps_.push_back({{kind, first, second}, operand});
     return true;
   }
@@ -125,7 +125,7 @@ simd::SumEnding SumEpilogue::ending(const Frame& frame, const Tile& tile) const 
                             .output = block(output_, stored_ == Stored::Floats)};
   for (const auto& [step, operand] : steps_) {
     simd::SumStep& bound = ending.steps[ending.step_count++] = step;
-    if (step.kind >= Kind::AddFloats) bound.operand = block(operand, step.kind == Kind::AddFloats);
+    if (operand) bound.operand = block(*operand, step.kind == Kind::AddFloats);
   }
   return ending;
 }

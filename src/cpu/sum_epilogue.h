@@ -18,7 +18,7 @@ class SumEpilogue {
 
   struct Step {
     simd::SumStep step;
-    OperandRows operand;
+    std::optional<OperandRows> operand;
   };
 
   std::optional<OperandRows> scale_;

@@ -16,11 +16,12 @@ double error_of(const Tensor& actual, const Tensor& expected) {
     if (squared_error == 0) return 0;
     return std::isinf(squared_error) ? squared_error : std::sqrt(squared_error / squared_norm);
   }
-  const Tensor got = actual.converted(DataType::Float64);
-  const Tensor wanted = expected.converted(DataType::Float64);
+  const std::size_t width = size_of(expected.type());
+  const Tensor got = actual.converted(expected.type());
   double differing = 0;
-  for (std::int64_t i = 0; i < got.size(); ++i)
-    differing += got.values<double>()[i] != wanted.values<double>()[i] ? 1 : 0;
+  for (std::size_t first = 0; first < got.byte_size(); first += width)
+    differing +=
+        std::ranges::equal(got.bytes().subspan(first, width), expected.bytes().subspan(first, width)) ? 0 : 1;
   return differing == 0 ? 0 : differing / static_cast<double>(got.size());
 }
 

@@ -243,8 +243,7 @@ Refusal Grouping::try_grow(Group& host, Group grown) const {
   std::optional<LoweredProgram> lowered = lower_epilogue(analysis_, membership_, grown, writes);
   if (!lowered) {
     return "it slices, pads, gathers or repeats the results of the layer before it, or reorders them in a "
-           "way "
-           "that strides cannot describe";
+           "way that strides cannot describe";
   }
   if (lowered->program.instructions.size() > kMostInstructions || lowered->loaded.size() > kMostLoadedValues)
     return kFull;

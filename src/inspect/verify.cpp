@@ -6,6 +6,7 @@
 #include "inspect/runner.h"
 #include "ir/evaluate.h"
 #include "kiln/inspect.h"
+#include "support/element.h"
 #include "support/error.h"
 #include "support/memory.h"
 
@@ -67,6 +68,17 @@ double largest_finite(const Tensor& tensor) {
   return largest;
 }
 
+std::int64_t count_finite(const Tensor& tensor) {
+  const Tensor wide = tensor.converted(DataType::Float64);
+  return std::ranges::count_if(wide.values<double>(), [](double value) { return std::isfinite(value); });
+}
+
+bool is_all_nan(const Tensor& tensor) {
+  const Tensor wide = tensor.converted(DataType::Float64);
+  return wide.size() > 0 &&
+         std::ranges::all_of(wide.values<double>(), [](double value) { return std::isnan(value); });
+}
+
 /// What the reference shows of something that a step wrote.
 struct Comparison {
   double drift = 0;
@@ -84,10 +96,17 @@ Comparison compare(const Written& written, const Tensor& reference) {
   }
   const Tensor expected = written.part_of(reference);
   const double drift = error_between(written.values, expected);
-  if (!std::isinf(drift) || written.values.type() != DataType::Float16) return {drift};
+  if (!std::isinf(drift)) return {drift};
   const double largest = largest_finite(expected);
-  if (largest <= kLargestFloat16) return {drift};
-  return {drift, kiln::format("it overflows float16, as the reference reaches {:.3g} there", largest)};
+  if (written.values.type() == DataType::Float16 && largest > kLargestFloat16)
+    return {drift, kiln::format("it overflows float16, as the reference reaches {:.3g} there", largest)};
+  const std::int64_t finite = count_finite(written.values);
+  if (finite == count_finite(expected)) return {drift};
+  return {
+      drift,
+      finite < count_finite(expected)
+          ? "it gives NaN or infinity where the reference does not"
+          : "the reference gives NaN or infinity where it does not, as when a model overflows its own types"};
 }
 
 class Verifier {
@@ -118,9 +137,15 @@ class Verifier {
       const auto& [name, error] = result_.outputs.emplace_back(Verification::Output{
           profile_.signature.outputs()[i].name, std::max(error_of(stepped[i]), error_of(ordinary[i]))});
       judge(kiln::format("the output '{}'", name), error, profile_.program.outputs[i]);
+      if (is_all_nan(expected[i])) {
+        result_.explanation = kiln::format(
+            "the output '{}' is all NaN in the reference, so these inputs check nothing; give inputs that "
+            "suit the model",
+            name);
+      }
     }
     judge_plugin_inputs();
-    result_.passed = !failure_;
+    result_.passed = !failure_ && result_.explanation.empty();
     if (failure_) explain(*failure_);
     return std::move(result_);
   }
@@ -132,6 +157,7 @@ class Verifier {
   struct Failure {
     std::string tensor;
     double error = 0;
+    double tolerance = 0;
     std::size_t origin = kNoOrigin;
   };
 
@@ -195,8 +221,12 @@ class Verifier {
 
   /// Keeps the failure that begins first.
   void judge(std::string tensor, double error, BufferId buffer) {
-    if (error > result_.tolerance && (!failure_ || origins_[buffer] < failure_->origin))
-      failure_ = {std::move(tensor), error, origins_[buffer]};
+    // An error of e reorders far more than that share of nearly equal values, and so of their indices.
+    const DataType type = profile_.program.buffers[buffer].type.element;
+    const bool is_counted = !is_float(type) && !is_byte_integer(type) && !options_.tolerance;
+    const double tolerance = is_counted ? std::sqrt(result_.tolerance) : result_.tolerance;
+    if (error > tolerance && (!failure_ || origins_[buffer] < failure_->origin))
+      failure_ = {std::move(tensor), error, tolerance, origins_[buffer]};
   }
 
   /// The reference takes a plugin's results from the engine, so no drift would show beyond one.
@@ -238,7 +268,7 @@ class Verifier {
 
   void explain(const Failure& failure) {
     result_.explanation = kiln::format("{} differs from the reference by {:.3g}, where {:.3g} is allowed",
-                                       failure.tensor, failure.error, result_.tolerance);
+                                       failure.tensor, failure.error, failure.tolerance);
     const std::size_t position = failure.origin;
     if (position == kNoOrigin) {
       result_.explanation += "; yet no layer drifts when they run one at a time";

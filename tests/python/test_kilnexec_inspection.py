@@ -85,7 +85,7 @@ def test_the_trace_nests_each_layer_in_each_inference(build, perfetto):
 @pytest.mark.parametrize("precision", ["--noTF32", "", "--fp16", "--bf16", "--int8"])
 def test_a_sound_engine_is_verified(build, precision):
     result = passes(f"{build} {precision} --verify")
-    assert "Every output is within" in result.stdout and "The kernel of" not in result.stderr
+    assert "Every output agrees" in result.stdout and "The kernel of" not in result.stderr
     assert len(re.findall(rf"Output \w+: error {NUMBER}", result.stdout)) == 2
 
 
@@ -117,7 +117,7 @@ def test_verification_takes_a_plugins_results_from_the_engine():
     graph = Graph(x=[4, 8])
     Path("m.onnx").write_bytes(graph.model(graph("Tanh", graph("HardShrink", graph("Neg", "x")))))
     assert (
-        "Every output is within" in passes(f"--onnx=m.onnx --target=cpu --plugins={PLUGIN} --verify").stdout
+        "Every output agrees" in passes(f"--onnx=m.onnx --target=cpu --plugins={PLUGIN} --verify").stdout
     )
 
 
@@ -142,3 +142,34 @@ def test_a_profiler_sees_a_range_for_each_inference_and_layer(build, monkeypatch
     layers = [call for layer in exported_layers() for call in (f"push {layer['Name']}", "pop")]
     inference = ["push Inference", *layers, "pop"]
     assert len(calls) >= 2 * len(inference) and calls == inference * (len(calls) // len(inference))
+
+
+def verify_flags(model, **inputs):
+    Path("v.onnx").write_bytes(model)
+    for name, array in inputs.items():
+        array.tofile(f"{name}.bin")
+    files = ",".join(f"{name}:{name}.bin" for name in inputs)
+    return f"--onnx=v.onnx --target=cpu --verify --loadInputs={files}"
+
+
+def test_verify_accepts_attention_with_a_row_that_is_masked_throughout():
+    g = Graph(q=[1, 2, 8, 16], mask=[1, 1, 8, 8])
+    scores = g("Add", g("MatMul", "q", g("Transpose", "q", perm=[0, 1, 3, 2])), "mask")
+    model = g.model(g("MatMul", g("Softmax", scores), "q"))
+    mask = np.zeros((1, 1, 8, 8), "f4")
+    mask[..., 5:, :] = -1e9
+    q = np.random.default_rng(0).standard_normal((1, 2, 8, 16), "f4")
+    passes(verify_flags(model, q=q, mask=mask))
+
+
+def test_verify_fails_when_it_has_checked_nothing():
+    g = Graph(x=[4])
+    flags = verify_flags(g.model(g("Sqrt", "x")), x=np.full(4, -1, "f4"))
+    assert "'y' is all NaN in the reference" in fails(flags)
+    assert "which --skipInference leaves out" in fails(f"{flags} --skipInference")
+
+
+def test_verify_says_when_only_the_reference_overflows():
+    g = Graph(x=("f2", [4]))
+    flags = verify_flags(g.model(g("Sqrt", g("Mul", "x", "x")), "f2"), x=np.float16([1, 2, 300, 4]))
+    assert "the reference gives NaN or infinity where it does not" in fails(flags)

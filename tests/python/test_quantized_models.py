@@ -182,3 +182,13 @@ def test_corrections_for_zero_points_survive_fp16(target):
     model = g.model(g("Add", g("Mul", sums, scale), g("Mul", g("Transpose", sums), scale)))
     inputs = {"x": random(64, 768)}
     assert_close(tensorkiln.build(model, target, "fp16").run(inputs), oracle(model, inputs), 1e-3)
+
+
+def test_a_dequantised_zero_has_no_sign(target):
+    g = Graph(x=("u1", [8, 32]))
+    weights = g("DequantizeLinear", np.full((32, 16), -1, "i1"), np.float32(1))
+    product = g("MatMul", g("DequantizeLinear", "x", np.float32(0.5)), weights)
+    step = np.float32(64), np.int8(0)
+    model = g.model(g("DequantizeLinear", g("QuantizeLinear", product, *step), *step))
+    y = tensorkiln.build(model, target).run({"x": np.ones((8, 32), "u1")})["y"]
+    assert y.tobytes() == bytes(y.nbytes)

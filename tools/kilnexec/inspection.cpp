@@ -58,7 +58,7 @@ void verify_engine(const kiln::Engine& engine, const std::vector<NamedTensor>& i
   }
   for (const auto& [name, error] : result.outputs) info("Output {}: error {:.3g}", name, error);
   if (!result.passed) reject("--verify: {}", result.explanation);
-  info("Every output is within {:g} of the reference", result.tolerance);
+  info("Every output agrees with the reference, at a tolerance of {:g}", result.tolerance);
 }
 
 }  // namespace kilnexec

@@ -133,6 +133,7 @@ void run(const Options& options) {
     // A check that was not made must not pass.
     if (options.verifies)
       reject("--verify: the engine is for {}, and cannot run here", engine.device().description());
+    if (!options.export_trace.empty()) warn("--exportTrace has no effect, as the engine cannot run here");
     info("Skipped inference, as the engine is for {}", engine.device().description());
   }
   write_report(engine, nullptr, options);

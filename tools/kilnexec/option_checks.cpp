@@ -145,6 +145,9 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
 }  // namespace
 
 void check_options(const Options& options) {
+  if (options.verifies && (options.skip_inference || options.time_deserialize))
+    reject("--verify needs an inference, which {} leaves out",
+           options.skip_inference ? "--skipInference" : "--timeDeserialize");
   check_model(options);
   check_precision(options);
   check_profiles(options);

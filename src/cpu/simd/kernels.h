@@ -285,8 +285,8 @@ struct Kernels {
   /// `finish`, for integers.
   void (*finish_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns,
                       const Destination& to);
-  void (*end_sums)(const std::int32_t* sums, Index stride, Index rows, Index columns,
-                   const SumEnding& ending);
+  void (*run_sum_ending)(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                         const SumEnding& ending);
   /// Writes all its blocks.
   void (*expand_column)(const PackedColumn& column, float* weights);
 

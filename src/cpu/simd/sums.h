@@ -47,9 +47,9 @@ HWY_INLINE void take_step(RegisterTile<Rows, Vectors>& tile, const SumStep& step
     case Round: return apply([](Vector x) KILN_INLINE_LAMBDA { return hn::Round(x); });
     case Clamp:
       return apply([&](Vector x) KILN_INLINE_LAMBDA { return at_most(at_least(x, first), second); });
-    case Requantize:
+    case Requantize:  // Adding zero drops the sign of a zero, as an integer would.
       return apply([&](Vector x) KILN_INLINE_LAMBDA {
-        return hn::Round(at_most(at_least(hn::IfThenZeroElse(hn::IsNaN(x), x), first), second));
+        return hn::Round(at_most(at_least(hn::IfThenZeroElse(hn::IsNaN(x), x), first), second)) + zero();
       });
     case AddFloats: return tile.add(row_of<float>(step.operand, row) + column, stride, lanes);
     case AddUnsigned: return add_bytes(row_of<std::uint8_t>(step.operand, row));
@@ -82,7 +82,8 @@ HWY_INLINE void end_tile(const std::int32_t* sums, Index stride, Index row, Inde
 }
 
 template <class Stored>
-void end_sums_as(const std::int32_t* sums, Index stride, Index rows, Index columns, const SumEnding& ending) {
+void run_sum_ending_as(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                       const SumEnding& ending) {
   constexpr int kRows = kRegisters / 8;
   constexpr int kVectors = 4;
   const Index wide = columns - columns % (kVectors * kLanes);
@@ -101,11 +102,14 @@ void end_sums_as(const std::int32_t* sums, Index stride, Index rows, Index colum
   }
 }
 
-void end_sums(const std::int32_t* sums, Index stride, Index rows, Index columns, const SumEnding& ending) {
+void run_sum_ending(const std::int32_t* sums, Index stride, Index rows, Index columns,
+                    const SumEnding& ending) {
   switch (ending.stored) {
-    case SumEnding::Stored::Floats: return end_sums_as<float>(sums, stride, rows, columns, ending);
-    case SumEnding::Stored::Unsigned: return end_sums_as<std::uint8_t>(sums, stride, rows, columns, ending);
-    case SumEnding::Stored::Signed: return end_sums_as<std::int8_t>(sums, stride, rows, columns, ending);
+    case SumEnding::Stored::Floats: return run_sum_ending_as<float>(sums, stride, rows, columns, ending);
+    case SumEnding::Stored::Unsigned:
+      return run_sum_ending_as<std::uint8_t>(sums, stride, rows, columns, ending);
+    case SumEnding::Stored::Signed:
+      return run_sum_ending_as<std::int8_t>(sums, stride, rows, columns, ending);
   }
 }
 

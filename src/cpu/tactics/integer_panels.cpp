@@ -13,7 +13,8 @@ SumStrips::SumStrips(Plan& plan, std::vector<Panel> panels, Index max_rows)
 
 void SumStrips::finish(const Frame& frame, const Tile& tile) const {
   if (in_registers_)
-    return simd_.end_sums(frame[sums_], stride_, tile.rows, tile.columns, in_registers_->ending(frame, tile));
+    return simd_.run_sum_ending(frame[sums_], stride_, tile.rows, tile.columns,
+                                in_registers_->ending(frame, tile));
   const Index block_rows = Interpreter::kBlockSize / tile.columns;
   for (Index row = 0; row < tile.rows; row += block_rows) {
     const Tile block = {tile.row + row, std::min(block_rows, tile.rows - row), tile.column, tile.columns};

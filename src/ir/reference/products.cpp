@@ -114,6 +114,8 @@ Tensor run(const Attention& op, Operands operands, const Extents& shape) {
     scores.assign(static_cast<std::size_t>(keys), -kInfinity);
     for (std::int64_t j = 0; j < keys && j <= point[1] + reach; ++j) {
       scores[j] = op.scale * dot(query, key + j * groups * depth, depth) + biases[j * bias_strides[3]];
+      // A large mask swallows the product, which decides the weights of a row that is masked throughout.
+      if (operands[0].type() != DataType::Float64) scores[j] = static_cast<float>(scores[j]);
     }
     normalise(scores, op.zero_masked_rows);
     for (std::int64_t j = 0; j < std::ssize(scores); ++j) {
