@@ -44,6 +44,9 @@ install(FILES ${sources} ${package}/_trt.pyi DESTINATION tensorkiln ${component}
 install(DIRECTORY ${subpackages} DESTINATION tensorkiln ${component} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 install(TARGETS kiln_python kiln_python_trt LIBRARY DESTINATION tensorkiln ${component})
 install(TARGETS kilnexec RUNTIME DESTINATION tensorkiln/bin ${component})
+if(KILN_LICENSES_DIR)
+  install(DIRECTORY ${KILN_LICENSES_DIR}/ DESTINATION tensorkiln/licenses ${component})
+endif()
 
 # It is also a CMake package. A wheel cannot hold links, so the libraries have just their versioned names.
 install(TARGETS kiln nvinfer LIBRARY DESTINATION tensorkiln/lib ${component} NAMELINK_SKIP)
