@@ -40,7 +40,9 @@ def make_wheel(sdist: Path, python: str, scratch: Path, destination: Path) -> No
     print(f"release: building the wheel for Python {python}", flush=True)
     untagged = scratch / f"python{python}"
     pip: list[str | Path] = [toolchain.python(python), "-m", "pip", "wheel", "--no-deps"]
-    subprocess.run([*pip, "--wheel-dir", untagged, sdist], env=toolchain.build_environment(scratch), check=True)
+    subprocess.run(
+        [*pip, "--wheel-dir", untagged, sdist], env=toolchain.build_environment(scratch), check=True
+    )
 
     # It fails if a symbol is too new for the platform. It needs patchelf, which is beside this Python.
     repair = [sys.executable, "-m", "auditwheel", "repair", "--only-plat", "--plat", toolchain.PLATFORM]
