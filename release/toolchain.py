@@ -53,6 +53,8 @@ def build_environment(scratch: Path) -> dict[str, str]:
         "CCACHE_BASEDIR": str(scratch),
         "SKBUILD_BUILD_DIR": "build",
         "TMPDIR": str(scratch),
+        # Or pip would reuse the wheel that it made of an earlier sdist at the same path.
+        "PIP_NO_CACHE_DIR": "1",
     }
 
 

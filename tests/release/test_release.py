@@ -28,8 +28,8 @@ print(open("/proc/self/maps").read())
 """
 
 GPU_BUILD = """
-import tensorkiln
-engine = tensorkiln.build("model.onnx", "cuda:sm_90", "fp16", {"x": (2, 3, 8, 8)})
+import sys, tensorkiln
+engine = tensorkiln.build("model.onnx", sys.argv[1], "fp16", {"x": (2, 3, 8, 8)})
 engine.save("gpu.engine")
 assert engine.target == "cuda"
 print(open("/proc/self/maps").read())
@@ -53,7 +53,7 @@ def dynamic_entries(binary, kind):
 
 
 def folders_of(library, maps):
-    return {Path(path).parent for path in re.findall(rf"/\S*/{re.escape(library)}[-.]\S*", maps)}
+    return {Path(path).parent for path in re.findall(rf"/\S*/{re.escape(library)}(?!\w)\S*", maps)}
 
 
 def check_main_job(user, python, kilnexec, **variables):
@@ -137,12 +137,16 @@ def test_cmake_project_builds_against_the_wheel_with_the_system_compiler(tmp_pat
     assert re.search(r"^error: .*absent", user.run("build/dense_layer", "absent/x.engine", status=1), re.M)
 
 
-@pytest.mark.parametrize("extra", ["cuda", "cuda12"])
-def test_cuda_extra_builds_for_a_gpu_with_its_own_nvrtc(extra, tmp_path):
+# Only NVRTC 12 serves sm_61, so a toolkit's NVRTC 13 cannot stand in for it.
+@pytest.mark.parametrize(
+    ("extra", "target", "nvrtc"),
+    [("cuda", "cuda:sm_90", "libnvrtc.so.13"), ("cuda12", "cuda:sm_61", "libnvrtc.so.12")],
+)
+def test_cuda_extra_builds_for_a_gpu_with_its_own_nvrtc(extra, target, nvrtc, tmp_path):
     user = Installation(tmp_path, NEWEST, f"{wheel(NEWEST)}[{extra}]")
     (tmp_path / "model.onnx").write_bytes(classifier())
-    maps = user.run(user.python, "-c", GPU_BUILD)
-    (folder,) = folders_of("libnvrtc", maps)
+    maps = user.run(user.python, "-c", GPU_BUILD, target)
+    (folder,) = folders_of(nvrtc, maps)
     assert folder.is_relative_to(user.site)
     assert b"\x7fELF" in (tmp_path / "gpu.engine").read_bytes()
 
