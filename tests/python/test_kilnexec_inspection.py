@@ -116,9 +116,7 @@ def test_verification_names_the_layer_that_magnifies_rounding(target):
 def test_verification_takes_a_plugins_results_from_the_engine():
     graph = Graph(x=[4, 8])
     Path("m.onnx").write_bytes(graph.model(graph("Tanh", graph("HardShrink", graph("Neg", "x")))))
-    assert (
-        "Every output agrees" in passes(f"--onnx=m.onnx --target=cpu --plugins={PLUGIN} --verify").stdout
-    )
+    assert "Every output agrees" in passes(f"--onnx=m.onnx --target=cpu --plugins={PLUGIN} --verify").stdout
 
 
 def test_a_drift_does_not_hide_behind_a_plugin():

@@ -131,7 +131,7 @@ print("error as a share of the difference between two images:", float(error))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("options", "limit"), [("", 0.02), ("half", 0.1), ("dynamic", 0.02), ("int8", 0.5)])
+@pytest.mark.parametrize(("options", "limit"), [("", 0.02), ("half", 0.1), ("dynamic", 0.02), ("int8", 0.2)])
 def test_ultralytics_exports_and_predicts(options, limit, monkeypatch):
     if importlib.util.find_spec("ultralytics") is None:
         pytest.skip("ultralytics is not installed")

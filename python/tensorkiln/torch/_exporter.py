@@ -97,6 +97,8 @@ def translate(
         graph.register_initializer(values[node.name])
     constants: dict[Any, ir.Value] = {}
     for node in nodes:
+        operands = (values.get(each.name) for each in node.all_input_nodes)
+        shapes = [(each, each.shape) for each in operands if isinstance(each, ir.Value)]
         try:
             _core._handle_call_function_node_with_lowering(
                 model,
@@ -111,6 +113,9 @@ def translate(
             values[node.name] = corrected(node, values, graph)
         except Exception as error:
             raise TranslationError(node.name) from error
+        # Where a translation returns its operand, PyTorch 2.11 gives that the shape of the result.
+        for operand, shape in shapes:
+            operand.shape = shape
     _ir_passes.add_opset_imports(model)
     graph.opset_imports.setdefault("", registry.opset_version)
     return model, values

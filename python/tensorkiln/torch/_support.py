@@ -60,9 +60,17 @@ def misplacement(node: fx.Node, device: torch.device, constants: Collection[fx.N
     """Why an engine on `device` cannot compute it. A constant may come from anywhere."""
     for each in (node, *node.all_input_nodes):
         for tensor in tensors_of(each):
-            if tensor.device != device and each not in constants:
+            if tensor.device != device and each not in constants and not _is_number_for(each, device):
                 return f"it works on {tensor.device}, and the engines on {device}"
     return None
+
+
+def _is_number_for(node: fx.Node, device: torch.device) -> bool:
+    """Whether it only wraps a Python number, on the CPU, for operators that work on `device`."""
+    if node.target is not aten.scalar_tensor.default:
+        return False
+    results = [tensors_of(user) for user in node.users]
+    return all(each and all(tensor.device == device for tensor in each) for each in results)
 
 
 def _is_random(node: fx.Node) -> bool:

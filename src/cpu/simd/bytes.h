@@ -8,7 +8,7 @@ namespace kiln::cpu::simd {
 namespace {
 
 template <class Byte>
-constexpr hn::Rebind<Byte, Floats> kByteLanes;
+using LanesOf = hn::Rebind<Byte, Floats>;
 
 template <class Byte>
 constexpr bool kIsSigned = static_cast<Byte>(-1) < 0;
@@ -17,7 +17,7 @@ template <class Byte, class Lanes>
 HWY_INLINE Vector load_bytes(const Byte* from, Lanes lanes) {
   Byte bytes[kLanes] = {};
   __builtin_memcpy(bytes, from, static_cast<std::size_t>(lanes.count));
-  return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::LoadU(kByteLanes<Byte>, bytes)));
+  return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::LoadU(LanesOf<Byte>(), bytes)));
 }
 
 /// The nearest integers, where those beyond a byte's range stay beyond it, and a NaN gives 0.
@@ -65,8 +65,8 @@ HWY_INLINE void quantize_vectors(const Vector (&values)[Vectors], Byte* to, Lane
 #endif
   KILN_UNROLL for (int v = 0; v < Vectors; ++v) {
     Byte bytes[kLanes];
-    const auto shorts = hn::DemoteTo(kByteLanes<std::int16_t>, nearest_integers<Byte>(values[v]));
-    hn::StoreU(hn::DemoteTo(kByteLanes<Byte>, shorts), kByteLanes<Byte>, bytes);
+    const auto shorts = hn::DemoteTo(LanesOf<std::int16_t>(), nearest_integers<Byte>(values[v]));
+    hn::StoreU(hn::DemoteTo(LanesOf<Byte>(), shorts), LanesOf<Byte>(), bytes);
     __builtin_memcpy(to + v * kLanes, bytes, static_cast<std::size_t>(lanes.count));
   }
 }
@@ -108,7 +108,7 @@ BlockFunction quantize_bytes(bool are_signed) {
 /// Two vectors' worth of 4-bit codes, as bytes.
 HWY_INLINE void split_nibbles(const std::uint8_t* codes, std::uint8_t* to) {
   constexpr hn::Rebind<std::uint16_t, Floats> kPairs;
-  const auto pairs = hn::PromoteTo(kPairs, hn::LoadU(kByteLanes<std::uint8_t>, codes));
+  const auto pairs = hn::PromoteTo(kPairs, hn::LoadU(LanesOf<std::uint8_t>(), codes));
   hn::StoreU(hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kPairs, 0x0f0f)), kPairs,
              reinterpret_cast<std::uint16_t*>(to));
 }
