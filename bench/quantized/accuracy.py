@@ -41,7 +41,7 @@ def compare_classifier(root: Path) -> None:
     def report(label: str, logits: Array) -> None:
         agreement = np.mean(logits.argmax(1) == expected.argmax(1))
         cosine = _cosines(logits, expected).mean()
-        print(f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {cosine:.5f} |")
+        print(f"| ResNet-50 | {label} | top-1 {agreement:.3f} | cosine {cosine:.4f} |")
 
     for method in ("minmax", "percentile", "entropy"):
         report(method, _outputs(build("int8", calibration=calibration, calibration_method=method), batches))
