@@ -102,7 +102,10 @@ def _compare(
     def run(engine: tensorkiln.Engine) -> list[Any]:
         return list(engine.run(inputs).values())
 
-    runs = {**{label: partial(run, engine) for label, engine in engines.items()}, **(peers or {})}
+    runs: dict[str, Callable[[], Sequence[Any]]] = {
+        label: partial(run, each) for label, each in engines.items()
+    }
+    runs.update(peers or {})
     if on_gpu:
         rounds = [{label: time_on_gpu(each)[0] for label, each in runs.items()} for _ in range(_GPU_ROUNDS)]
         times = {label: statistics.median(one[label] for one in rounds) for label in runs}
