@@ -158,6 +158,10 @@ TEST(Tactics, ProductsOfBytes) {
 
 // Every factor is a power of two or a whole number, so nothing depends on which steps are fused.
 TEST(Tactics, RequantisingEpilogues) {
+  const char* const twice =
+      "%t = round(%s); %u = add(%t, %zero); %q = quantize(%u) to=uint8; %v = cast(%q) to=float32;"
+      "%w = sub(%v, %zero); %x = mul(%w, %half); %c = cast(%unsigned) to=float32; %d = sub(%c, %zero);"
+      "%e = mul(%d, %half); %f = add(%x, %e); %y = quantize(%f) to=int8";
   for (const int columns : {7, 64, 150}) {
     const std::string head =
         of_bytes(matmul({11, 12}, {12, columns}), "uint8") +
@@ -172,9 +176,7 @@ TEST(Tactics, RequantisingEpilogues) {
           "%t = add(%z, %s); %u = max(%t, %half); %y = min(%u, %zero)", "%y = sub(%zero, %s)",
           "%t = mul(%s, %nan); %y = quantize(%t) to=int8",
           "%c = cast(%signed) to=float32; %d = mul(%c, %half); %t = add(%d, %s); %y = quantize(%t) to=uint8",
-          "%t = round(%s); %u = add(%t, %zero); %q = quantize(%u) to=uint8; %v = cast(%q) to=float32;"
-          "%w = sub(%v, %zero); %x = mul(%w, %half); %c = cast(%unsigned) to=float32; %d = sub(%c, %zero);"
-          "%e = mul(%d, %half); %f = add(%x, %e); %y = quantize(%f) to=int8"})
+          twice})
       check("integer_gemm", head + rest);
   }
 }

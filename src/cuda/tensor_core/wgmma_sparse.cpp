@@ -33,8 +33,8 @@ double estimate_cycles(const WgmmaShape& shape, const WgmmaTiling& tiling, std::
   const std::int64_t tiles =
       round_up(ceil_div(rows, tiling.rows()), tiling.sharers) * ceil_div(shape.columns, tiling.columns);
   const std::int64_t epilogue = std::int64_t{tiling.rows()} * tiling.columns / 8 / tiling.teams;
-  return static_cast<double>(ceil_div(tiles, device.sm_count) *
-                             ((shape.steps() * (kCyclesPerStep + (traffic / kBytesPerCycle))) + epilogue));
+  const std::int64_t per_tile = (shape.steps() * (kCyclesPerStep + (traffic / kBytesPerCycle))) + epilogue;
+  return static_cast<double>(ceil_div(tiles, device.sm_count) * per_tile);
 }
 
 /// The best number of rows for each arrangement of warpgroups.
