@@ -1,6 +1,6 @@
 """Ranks sentences by meaning with all-MiniLM-L6-v2, whose ONNX file is downloaded from Hugging Face.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub transformers
 python examples/embed_sentences.py "How do I bake bread?" "The train is late." "Knead the dough."
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import tensorkiln
 
@@ -23,9 +23,7 @@ class Embedder:
     """One engine serves every batch size and length, so a batch is padded only to its longest sentence."""
 
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self._tokenizer.enable_padding()
-        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self._tokenizer = AutoTokenizer.from_pretrained(MODEL)
         sizes = ((1, 1), (4, 32), (MAX_BATCH, MAX_TOKENS))
         shapes = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], sizes)
         self._engine = tensorkiln.build(hf_hub_download(MODEL, "onnx/model.onnx"), shapes=shapes)
@@ -36,12 +34,9 @@ class Embedder:
         return np.concatenate([self._embed_batch(sentences[start : start + MAX_BATCH]) for start in starts])
 
     def _embed_batch(self, sentences: Sequence[str]) -> NDArray[np.float32]:
-        encodings = self._tokenizer.encode_batch(sentences)
-        inputs = {
-            "input_ids": np.array([each.ids for each in encodings]),
-            "attention_mask": np.array([each.attention_mask for each in encodings]),
-            "token_type_ids": np.array([each.type_ids for each in encodings]),
-        }
+        inputs = self._tokenizer(
+            list(sentences), padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="np"
+        )
         tokens = self._engine.run(inputs)["last_hidden_state"]
         vectors: NDArray[np.float32] = tokens.sum(axis=1, where=inputs["attention_mask"][..., None] == 1)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from small_models import oracle
 
@@ -46,11 +46,10 @@ def test_sentences_rank_as_they_do_unpadded_in_onnx_runtime(run_example):
     assert len(lines) == 33
 
     model = "Xenova/all-MiniLM-L6-v2"
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = AutoTokenizer.from_pretrained(model)
 
     def embed(sentence):
-        ids = np.array([tokenizer.encode(sentence).ids])
+        ids = np.array([tokenizer.encode(sentence)])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         mean = oracle(hf_hub_download(model, "onnx/model.onnx"), inputs)["last_hidden_state"][0].mean(axis=0)
         return mean / np.linalg.norm(mean)
