@@ -125,6 +125,27 @@ def test_float16_is_scaled_by_numbers_that_it_cannot_hold(way, target):
     assert check(way, scale, x, torch.tensor(1e5)).engines
 
 
+def test_float16_takes_factors_that_it_cannot_hold(way, target):
+    def scale(x):
+        return (
+            *(nn.functional.leaky_relu(x, 1e5), nn.functional.elu(x, 1e5), nn.functional.softplus(x, 1e5)),
+            *(x.lerp(x / 2, 1e5), x.addcmul(x, x, value=1e5), x.addcdiv(x, x + 3, value=1e5)),
+            x.abs() % 1e5,
+        )
+
+    assert is_whole(check(way, scale, torch.tensor([0, -0.125, 0.25], dtype=torch.float16, device=target)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_floats_are_compared_in_their_own_type(way, target, dtype):
+    def compare(x, number, integers):
+        return x == 0.1, x < 0.1, x > 0.1, x >= 1e-9, x != 2049, x == number, integers <= x
+
+    x = torch.tensor([0.1, 0, 2048], dtype=dtype, device=target)
+    integers = torch.full((3,), 2049, device=target)
+    assert is_whole(check(way, compare, x, torch.tensor(0.1, device=target), integers))
+
+
 def test_random_numbers_are_pytorchs_own(way):
     def noisy(x):
         first = torch.rand_like(x.exp())

@@ -20,6 +20,7 @@ from torch_harness import (
 
 assert_close = torch.testing.assert_close
 Dim = torch.export.Dim
+make_fx = torch.fx.experimental.proxy_tensor.make_fx
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +66,16 @@ def test_float16_is_divided_by_a_size_that_it_cannot_hold():
     assert_close(compiled(x), share(x))
 
 
+def test_float16_is_compared_with_the_nearest_to_a_size():
+    def equals_length(x):
+        return x == x.shape[0]
+
+    compiled = tensorkiln.torch.compile(equals_length, torch.ones(3).half(), dynamic_shapes=({0: Dim("n")},))
+    assert is_whole(compiled.report)
+    for length, expected in [(2049, True), (2047, False)]:
+        assert compiled(torch.full((length,), 2048).half()).tolist() == [expected] * length
+
+
 def test_a_size_may_depend_on_data(target):
     def positives(x):
         return triple(x[x > 0] + 1).exp()
@@ -83,6 +94,8 @@ def test_a_size_may_depend_on_data(target):
         ((torch.ones(4),), "x must have 2 axes, not 1"),
         ((torch.ones(2, 4).int(),), "x must have type torch.float32, not torch.int32"),
         ((torch.ones(2, 4, device="meta"),), "x must be on cpu, not meta"),
+        ((torch.ones(2, 4).to_sparse(),), "x must have the layout torch.strided, not torch.sparse_coo"),
+        ((torch.nested.nested_tensor([torch.ones(4)], layout=torch.jagged),), "x must not be a nested"),
         (([1.0],), "x must be a tensor, not list"),
         ((), r"compiled for the arguments \['x'\]"),
     ],
@@ -104,6 +117,29 @@ def test_tangents_are_refused_rather_than_lost(batched):
     forward_ad, x = torch.autograd.forward_ad, torch.ones(2, 4)
     with forward_ad.dual_level(), pytest.raises(tensorkiln.InvalidArgumentError, match="has a tangent"):
         batched[1](forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda model, x: make_fx(model)(x),
+        lambda model, x: make_fx(model, pre_dispatch=True)(x),
+        lambda model, x: torch.export.export(model, (x,)),
+        lambda model, x: torch.vmap(model)(x[None]),
+        lambda model, x: torch.func.functionalize(model)(x),
+    ],
+)
+def test_a_trace_that_would_miss_the_engines_is_refused(batched, transform):
+    with pytest.raises(tensorkiln.UnsupportedError, match="cannot be traced or transformed"):
+        transform(nn.Sequential(batched[1]), torch.ones(2, 4))
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_torch_compile_calls_it_between_graphs(batched):
+    model, compiled = batched
+    outer = torch.compile(lambda x: compiled(x + 1) * 2, backend="aot_eager")
+    for x in torch.randn(2, 3, 4):
+        assert_close(outer(x), model(x + 1) * 2)
 
 
 def test_types_cannot_be_changed(batched):

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
 
 from tensorkiln.torch._corrections import corrected
-from tensorkiln.torch._half_scaling import widen_scalings
+from tensorkiln.torch._half_numbers import round_as_pytorch_does
 from tensorkiln.torch._nodes import arguments_of, is_element
 
 aten = torch.ops.aten
@@ -48,7 +48,7 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     with torch.no_grad():
         program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
         for graph in _graphs_of(program):
-            widen_scalings(graph)
+            round_as_pytorch_does(graph)
         # The casts of any autocast are in the graph by now.
         with torch._C._DisableAutocast():
             _fx_passes.insert_type_promotion_nodes(program.graph_module)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree as pytree
 
 from tensorkiln._errors import DeviceError, InvalidArgumentError, InvalidModelError, UnsupportedError
@@ -35,8 +36,14 @@ class CompiledModule(torch.nn.Module):
         self._results = results
         self._has_one_result = results.is_leaf()
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         program = self._program
+        if _is_traced():
+            raise UnsupportedError(
+                "a compiled module cannot be traced or transformed, as by torch.export or vmap, since PyTorch "
+                "does not see what its engines do; use the original model, and compile the result"
+            )
         arguments = self._calling.flatten(args, kwargs)
         if problem := program.signature.mismatch(arguments):
             raise InvalidArgumentError(problem)
@@ -165,6 +172,12 @@ def load(path: str | os.PathLike[str], device: str | torch.device | None = None)
             f"{path} needs the class of one of its arguments or results: {error}"
         ) from error
     return _restore(program, parameters, results, device)
+
+
+def _is_traced() -> bool:
+    return bool(
+        torch._C._is_tracing() or torch._C._are_functorch_transforms_active() or get_proxy_mode() is not None
+    )
 
 
 def _has_tangent(argument: Any) -> bool:

@@ -18,6 +18,7 @@ _MOST_REMEMBERED = 4096
 class _TensorType:
     dtype: torch.dtype
     device: torch.device
+    layout: torch.layout
     shape: tuple[sympy.Expr, ...]
 
 
@@ -34,8 +35,7 @@ class Signature:
 
     def mismatch(self, arguments: Sequence[Any]) -> str | None:
         """Why the graph is not for these arguments."""
-        key = [(a.shape, a.dtype, a.device) if isinstance(a, torch.Tensor) else repr(a) for a in arguments]
-        return self._mismatch(tuple(key), arguments)
+        return self._mismatch(tuple(map(_form_of, arguments)), arguments)
 
     def admits_sizes(self, arguments: Sequence[Any]) -> bool:
         """For a caller that has checked all but the sizes that vary."""
@@ -99,13 +99,20 @@ class Signature:
         return f"{text} (here {known})" if known else text
 
 
+def _form_of(argument: Any) -> Hashable:
+    if not isinstance(argument, torch.Tensor):
+        return repr(argument)
+    # A nested tensor has no shape.
+    return None if argument.is_nested else (argument.shape, argument.dtype, argument.device, argument.layout)
+
+
 def _may_vary(value: Any) -> bool:
     return not isinstance(value, torch.Tensor) or any(isinstance(size, torch.SymInt) for size in value.shape)
 
 
 def _expectation(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return _TensorType(value.dtype, value.device, tuple(map(_formula, value.shape)))
+        return _TensorType(value.dtype, value.device, value.layout, tuple(map(_formula, value.shape)))
     return _formula(value) if isinstance(value, torch.SymInt) else value
 
 
@@ -149,6 +156,10 @@ def _type_mismatch(expected: _TensorType, given: Any) -> str | None:
         return f"have type {expected.dtype}, not {given.dtype}"
     if given.device != expected.device:
         return f"be on {expected.device}, not {given.device}"
+    if given.is_nested:
+        return "not be a nested tensor"
+    if given.layout != expected.layout:
+        return f"have the layout {expected.layout}, not {given.layout}"
     if given.dim() != len(expected.shape):
         return f"have {len(expected.shape)} axes, not {given.dim()}"
     return None
