@@ -2,6 +2,8 @@
 
 "queued" is the time for each call when calls follow one another, so that the host works while the GPU does.
 "awaited" is the time for one call and the wait for its result. On the CPU they are the same.
+"unguarded" is torch.compile without its guards on modules. "idle backend" is what PyTorch itself spends on a
+call, with a backend that does nothing.
 """
 
 import argparse
@@ -34,6 +36,11 @@ def _bare(report: tensorkiln.torch.Report, inputs: dict[str, torch.Tensor]) -> _
     return lambda: engine.run(feed)
 
 
+def _idle_backend(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    results = graph(*examples)
+    return lambda *_: results
+
+
 def _microseconds(runs: dict[str, _Run], calls: int, device: str) -> dict[str, float]:
     def awaited(run: _Run) -> _Run:
         def burst() -> None:
@@ -59,16 +66,22 @@ def _measure(name: str, batch: int, device: str, precision: str) -> bool:
         "require_full_compilation": True,
         "on_compiled": reports.append,
     }
-    torch.compiler.reset()
-    ways = {
-        "ahead of time": tensorkiln.torch.compile(module, arguments, **options),
-        "torch.compile": torch.compile(module, backend="tensorkiln", fullgraph=True, options=options),
+    just_in_time = functools.partial(torch.compile, module, backend="tensorkiln", fullgraph=True)
+    unguarded = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+    ways: dict[str, _Run] = {
+        "ahead of time": lambda: tensorkiln.torch.compile(module, arguments, **options),
+        "torch.compile": lambda: just_in_time(options=options),
+        "unguarded": lambda: just_in_time(options=options | unguarded),
     }
     expected = to_arrays(module(*arguments))
-    errors = {way: max(relative_errors(to_arrays(each(*arguments)), expected)) for way, each in ways.items()}
 
     is_within = True
-    for (way, compiled), report in zip(ways.items(), reports, strict=True):
+    for way, create in ways.items():
+        # PyTorch would reuse the graph of the way before, with its guards.
+        torch.compiler.reset()
+        compiled = create()
+        error = max(relative_errors(to_arrays(compiled(*arguments)), expected))
+        report = reports.pop()
         runs: dict[str, _Run] = {
             "engine": _bare(report, inputs),
             "compiled": functools.partial(compiled, *arguments),
@@ -79,9 +92,14 @@ def _measure(name: str, batch: int, device: str, precision: str) -> bool:
             is_within &= meets
             print(
                 f"{name:<12}{batch:>6}  {way:<15}{clock:<9}{bare:>10.0f}{total:>10.0f}{total - bare:>+8.0f}"
-                f"{errors[way]:>10.1e}{len(report.engines[0].layers):>8}  {'yes' if meets else 'no'}",
+                f"{error:>10.1e}{len(report.engines[0].layers):>8}  {'yes' if meets else 'no'}",
                 flush=True,
             )
+    torch.compiler.reset()
+    idle = functools.partial(just_in_time(backend=_idle_backend), *arguments)
+    idle()
+    (floor,) = _microseconds({"idle": idle}, 1, "cpu").values()
+    print(f"{name:<12}{batch:>6}  {'idle backend':<44}{floor:>+8.0f}", flush=True)
     return is_within
 
 

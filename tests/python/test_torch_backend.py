@@ -269,3 +269,14 @@ def test_each_side_of_a_graph_break_is_compiled():
     for x in (torch.ones(4), -torch.ones(4)):
         assert_close(compiled(x), branching(x))
     assert [is_whole(report) for report in reports] == [True] * 3
+
+
+def test_weights_are_followed_without_pytorchs_guards_on_modules():
+    first, second, x = small_network(), small_network(), torch.randn(1, 3, 6, 6)
+    unguarded = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+    compiled = {model: just_in_time(model, **unguarded)[0] for model in (first, second)}
+    for _ in range(2):
+        for model, fast in compiled.items():
+            assert_close(fast(x), model(x))
+        first[0].weight.mul_(2)
+        second[5].bias = nn.Parameter(torch.randn(4))

@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -54,6 +55,18 @@ def test_sizes_may_be_derived_from_each_other():
     assert_close(compiled(a, b), pair(a, b))
     with pytest.raises(tensorkiln.InvalidArgumentError, match=r"b.shape\[0\] must be .* not 6"):
         compiled(a, b[:6])
+
+
+@pytest.mark.parametrize("example_rows", [3, 4])
+def test_a_transposed_result_takes_every_size(example_rows):
+    def transposed(x):
+        return x.exp().T
+
+    example = torch.ones(example_rows, 4)
+    compiled = tensorkiln.torch.compile(transposed, example, dynamic_shapes=({0: Dim("n")},))
+    for rows in (3, 4, 5):
+        x = torch.randn(rows, 4)
+        assert_close(compiled(x), transposed(x))
 
 
 def test_float16_is_divided_by_a_size_that_it_cannot_hold():
@@ -222,6 +235,16 @@ def test_the_module_has_its_own_state_and_saves_it(tmp_path):
         torch.manual_seed(seed)
         assert_close(loaded(sign * x), expected)
     assert loaded.report.fallbacks == compiled.report.fallbacks and not model.total.any()
+
+
+def test_a_module_that_an_earlier_release_saved_still_runs():
+    """The file names the classes that it is made of, so renaming one needs a migration."""
+    compiled = tensorkiln.torch.load(Path(__file__).parents[1] / "fixtures/module-1/model.kiln")
+    for rows in (2, 5):
+        x = torch.randn(rows, 4)
+        result = compiled(x)
+        assert_close(result["sum"], 4 * (x @ torch.arange(8.0).reshape(4, 2)).relu().T)
+    assert len(compiled.report.engines) == 2
 
 
 def test_it_pickles_inside_another_module(batched, tmp_path):

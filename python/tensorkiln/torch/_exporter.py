@@ -5,11 +5,14 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
 from torch import fx
+from torch._functorch._aot_autograd import collect_metadata_analysis
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
 
@@ -45,7 +48,7 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED}
     if any(_updates_statistics(node) for graph in _graphs_of(program) for node in graph.nodes):
         kept.discard(aten.instance_norm.default)
-    with torch.no_grad():
+    with torch.no_grad(), _without_comparing_views():
         program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
         for graph in _graphs_of(program):
             round_as_pytorch_does(graph)
@@ -53,6 +56,14 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
         with torch._C._DisableAutocast():
             _fx_passes.insert_type_promotion_nodes(program.graph_module)
     return program
+
+
+def _without_comparing_views() -> AbstractContextManager[object]:
+    """Newer PyTorch asks whether a result has the shape of what it views, and holds later calls to the answer.
+
+    A transposed result would so refuse equal sizes, or demand them. `restore_aliases` needs no such answer.
+    """
+    return mock.patch.object(collect_metadata_analysis, "has_same_metadata", lambda *_: False, create=True)
 
 
 def _graphs_of(program: ExportedProgram) -> list[fx.Graph]:
