@@ -25,7 +25,7 @@ set_target_properties(kiln PROPERTIES
 include(CMakePackageConfigHelpers)
 set(KILN_PACKAGE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/TensorKiln)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/TensorKilnConfigVersion.cmake
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY AnyNewerVersion)
 install(TARGETS kiln EXPORT TensorKiln)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kiln TYPE INCLUDE)
 install(EXPORT TensorKiln NAMESPACE kiln:: FILE TensorKilnConfig.cmake DESTINATION ${KILN_PACKAGE_DIR})

@@ -26,7 +26,7 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
-  set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512vl -mavx512dq -mavx512bw)
   kiln_add_instruction_set(baseline kBaseline kernels.cpp -mssse3)
   kiln_add_instruction_set(avx2 kAvx2 kernels.cpp ${avx2_flags})
   kiln_add_instruction_set(avx512 kAvx512 kernels.cpp ${avx512_flags})
