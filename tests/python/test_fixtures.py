@@ -11,7 +11,9 @@ import tensorkiln
 from make_fixtures import FIXTURES, PROFILES, current_folder
 from small_models import assert_close, oracle, random
 
-each_version = pytest.mark.parametrize("folder", sorted(FIXTURES.glob("engine-*/")), ids=lambda folder: folder.name)
+each_version = pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("engine-*/")), ids=lambda folder: folder.name
+)
 
 
 def assert_computes(engine, model):

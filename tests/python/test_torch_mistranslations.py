@@ -27,6 +27,14 @@ CALLS = {
     "long axis": lambda x: x.exp().squeeze(1) + 1,
     "angle of an integer": lambda x: torch.angle(x.long()),
     "copysign": lambda x: torch.copysign(x[0], x[1]),
+    "signbit": lambda x: torch.signbit(x.exp() - 1) | (x > 1),
+    "resized bytes": lambda x: F.interpolate((x.abs() * 50).byte(), (3, 3), mode="bilinear"),
+    "far logsigmoid": lambda x: F.logsigmoid(x * 500),
+    "far logits": lambda x: F.binary_cross_entropy_with_logits(x * 500, x.sigmoid(), reduction="none"),
+    "far logaddexp": lambda x: (torch.logaddexp(x[0] * 500, x[1]), torch.logaddexp2(x[0] * 500, x[1])),
+    "far logcumsumexp": lambda x: (x * 500).logcumsumexp(-1),
+    "far erfcx": lambda x: (torch.special.erfcx(x.abs() * 50), torch.special.log_ndtr(x * 50)),
+    "cubic norm of float16": lambda x: (x * 500).half().norm(3, dim=-1),
     "rounding down": lambda x: (x * 9).long() // -2,
 }
 

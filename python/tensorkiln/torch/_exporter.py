@@ -27,6 +27,8 @@ _BADLY_DECOMPOSED = (
     aten.copysign.Tensor,
     *(aten.linspace.Scalar_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Tensor_Tensor),
 )
+# The translations overflow at about 90, and the decompositions do not.
+_BADLY_TRANSLATED = (aten.log_sigmoid.default, aten.logaddexp.default, aten.logaddexp2.default)
 
 
 def stand_in(tensor: torch.Tensor) -> torch.Tensor:
@@ -45,7 +47,7 @@ def export(
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """The same without mutation or implicit casts, and as far as possible in operators that translate."""
-    kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED}
+    kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED} - set(_BADLY_TRANSLATED)
     if any(_updates_statistics(node) for graph in _graphs_of(program) for node in graph.nodes):
         kept.discard(aten.instance_norm.default)
     with torch.no_grad(), _without_comparing_views():

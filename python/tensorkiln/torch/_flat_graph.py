@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from tensorkiln.torch._engine_call import EngineCall
-from tensorkiln.torch._nodes import chain_of, tensors_of, value_of
+from tensorkiln.torch._nodes import chain_of, is_scalar, tensors_of, value_of
 from tensorkiln.torch._partition import Piece
 from tensorkiln.torch._program import Program
 from tensorkiln.torch._report import Fallback
@@ -94,10 +94,16 @@ class FlatGraph:
                 copies[node] = graph.get_attr(node.name)
             return copies[node]
 
+        def input_from(node: fx.Node) -> fx.Node:
+            """Some of PyTorch's operators return another type than they trace with, as `signbit` does."""
+            if node.op == "placeholder" or is_scalar(node):
+                return copy_of(node)
+            return graph.call_function(aten.to.dtype, (copy_of(node), value_of(node).dtype))
+
         for index, step in enumerate(steps):
             if isinstance(step, Piece):
                 attributes[f"engine_{index}"] = calls[step]
-                call = graph.call_module(f"engine_{index}", tuple(map(copy_of, step.inputs)))
+                call = graph.call_module(f"engine_{index}", tuple(map(input_from, step.inputs)))
                 for position, node in enumerate(step.outputs):
                     copies[node] = graph.call_function(operator.getitem, (call, position))
             else:

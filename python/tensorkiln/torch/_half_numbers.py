@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from tensorkiln.torch._nodes import is_scalar, value_of
+from tensorkiln.torch._nodes import arguments_of, is_scalar, value_of
 
 aten = torch.ops.aten
 
@@ -28,9 +28,16 @@ def round_as_pytorch_does(graph: fx.Graph) -> None:
         packet = getattr(node.target, "overloadpacket", None)
         if packet in _COMPARISONS:
             _round_operands(node)
-        elif packet in _SCALINGS and _is_half(node):
-            if any(map(_may_not_fit, (*node.args, *node.kwargs.values()))):
-                _compute_in_float32(node)
+        elif _is_half(node) and _may_overflow_on_the_way(node, packet):
+            _compute_in_float32(node)
+
+
+def _may_overflow_on_the_way(node: fx.Node, packet: Any) -> bool:
+    if packet is aten.linalg_vector_norm:
+        # Other orders become a power and a sum.
+        arguments = arguments_of(node)
+        return arguments["ord"] not in (1, 2) and arguments["dtype"] is None
+    return packet in _SCALINGS and any(map(_may_not_fit, (*node.args, *node.kwargs.values())))
 
 
 def _round_operands(comparison: fx.Node) -> None:

@@ -57,6 +57,12 @@ _RULES: list[tuple[tuple[Any, ...], str, Callable[[_Arguments], object]]] = [
     ((aten.squeeze,), "that an axis may be longer than 1", _squeezes_a_long_axis),
     ((aten.angle,), "that pi is no integer", lambda a: not value_of(a["self"]).is_floating_point()),
     ((aten.logit,), "an eps above one half", lambda a: (a["eps"] or 0) > 0.5),
+    ((aten.logcumsumexp, aten.special_erfcx, torch.ops.prims.erfcx), "the range of floats", lambda a: True),
+    (
+        (*_ANTIALIASED, *_SMOOTH),
+        "that integers are rounded",
+        lambda a: not value_of(a.get("self") or a["input"]).is_floating_point(),
+    ),
     (_ANTIALIASED, "align_corners", lambda a: a["align_corners"]),
     ((*_ANTIALIASED, *_SMOOTH), "a scale that is not whole", _scales_by_a_fraction),
 ]
