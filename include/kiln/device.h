@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "kiln/export.h"
 
@@ -31,8 +32,6 @@ KILN_API bool has_gpu();
 /// The processor that an engine runs on. On the CPU, device memory is host memory.
 class KILN_API Device {
  public:
-  explicit Device(std::shared_ptr<tune::Backend> backend);
-
   bool is_gpu() const;
   /// False for a target such as "cuda:sm_86", whose engines can be described and saved, but not run.
   bool is_present() const;
@@ -68,6 +67,9 @@ class KILN_API Device {
   void record_event(void* event, Stream stream) const;
 
  private:
+  friend class tune::Backend;
+  explicit Device(std::shared_ptr<tune::Backend> backend) : backend_(std::move(backend)) {}
+
   std::shared_ptr<tune::Backend> backend_;
 };
 

@@ -93,7 +93,6 @@ using TensorMap = std::map<std::string, Tensor>;
 class KILN_API Context {
  public:
   class Impl;
-  explicit Context(std::unique_ptr<Impl> impl);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
@@ -133,6 +132,8 @@ class KILN_API Context {
   void set_graph_replay(bool enabled);
 
  private:
+  explicit Context(std::unique_ptr<Impl> impl);
+
   std::unique_ptr<Impl> impl_;
 };
 
@@ -140,7 +141,6 @@ class KILN_API Context {
 class KILN_API Engine {
  public:
   class Impl;
-  explicit Engine(std::shared_ptr<const Impl> impl);
 
   static Engine load(const std::filesystem::path& path, const LoadOptions& options = {});
   static Engine deserialize(std::span<const std::byte> bytes, const LoadOptions& options = {});
@@ -175,9 +175,9 @@ class KILN_API Engine {
   /// The same with all the weights of `network`, which must differ from the original in nothing else.
   [[nodiscard]] Engine refitted_from(const Network& network, const Logger& logger = {}) const;
 
-  const std::shared_ptr<const Impl>& impl() const { return impl_; }
-
  private:
+  explicit Engine(std::shared_ptr<const Impl> impl);
+
   std::shared_ptr<const Impl> impl_;
 };
 

@@ -24,12 +24,11 @@ class Dim;
 /// A number, or a formula over the sizes that are known only at run time.
 class KILN_API Size {
  public:
+  class Impl;
   Size(std::int64_t value = 0);
-  explicit Size(const Dim& dim);
 
   /// Nothing unless it is known when the engine is built.
   std::optional<std::int64_t> constant() const;
-  const Dim& dim() const { return *dim_; }
 
   friend KILN_API Size operator+(const Size& a, const Size& b);
   friend KILN_API Size operator-(const Size& a, const Size& b);
@@ -40,6 +39,9 @@ class KILN_API Size {
   friend KILN_API Size max(const Size& a, const Size& b);
 
  private:
+  explicit Size(const Dim& dim);
+  const Dim& dim() const { return *dim_; }
+
   std::shared_ptr<const Dim> dim_;
 };
 

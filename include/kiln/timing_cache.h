@@ -43,8 +43,6 @@ class KILN_API TimingCache {
   /// The kinds of device that have entries, such as "cuda:sm_90:132", in order.
   std::vector<std::string> devices() const;
 
-  const std::shared_ptr<Impl>& impl() const { return impl_; }
-
  private:
   std::shared_ptr<Impl> impl_;
 };

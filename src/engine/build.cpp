@@ -176,7 +176,7 @@ void take_options(engine::Blueprint& blueprint, const BuildOptions& options) {
 Engine make_draft(engine::Blueprint blueprint, const std::shared_ptr<tune::Backend>& backend) {
   for (engine::Profile& profile : blueprint.profiles) profile.specialises = false;
   const tune::TuneOptions untimed{.may_time = false, .logger = {Severity::Error}};
-  return Engine(std::make_shared<Engine::Impl>(std::move(blueprint), backend, untimed, true));
+  return Engine::Impl::make(std::move(blueprint), backend, untimed, true);
 }
 
 /// Calibration gives much the same ranges anywhere, so the CPU stands in for a GPU that is not there.
@@ -209,7 +209,7 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
   const auto disk = engine::DiskCache::open(on_disk, tuning_conditions(*backend, options));
   if (disk && on_disk.kernels) backend->use_archive(disk);
   if (disk && on_disk.timings) tuning.timings = disk.get();
-  if (options.timing_cache) tuning.timings = options.timing_cache->impl().get();
+  if (options.timing_cache) tuning.timings = &TimingCache::Impl::of(*options.timing_cache);
 
   const bool has_budget = options.tolerance.has_value();
   Clock::time_point tuning_paused = Clock::now();
@@ -228,10 +228,10 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
     if (!is_final) return make_draft(std::move(source), backend);
     // Calibration and the accuracy budget's trials are not charged to the time budget.
     if (tuning.deadline) *tuning.deadline += Clock::now() - tuning_paused;
-    auto made = std::make_shared<Engine::Impl>(std::move(source), backend, tuning, has_budget);
-    log_tally(*made, options);
+    Engine made = Engine::Impl::make(std::move(source), backend, tuning, has_budget);
+    log_tally(Engine::Impl::of(made), options);
     tuning_paused = Clock::now();
-    return Engine(std::move(made));
+    return made;
   };
   Engine engine =
       has_budget ? engine::meet_accuracy_budget(blueprint, options, make) : make(std::move(blueprint), true);

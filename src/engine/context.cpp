@@ -186,6 +186,10 @@ class __attribute__((visibility("hidden"))) Context::Impl {
         executor(profile.program, profile.signature, *owner->backend),
         bound(profile) {}
 
+  static Context make(std::shared_ptr<const Engine::Impl> shared, int index) {
+    return Context(std::make_unique<Impl>(std::move(shared), index));
+  }
+
   /// First, so that the kernels outlive their launches.
   std::shared_ptr<const Engine::Impl> owner;
   const engine::CompiledProfile& profile;
@@ -196,7 +200,7 @@ class __attribute__((visibility("hidden"))) Context::Impl {
 
 Context engine::make_context(std::shared_ptr<const Engine::Impl> engine, int profile) {
   engine->require_runnable();
-  return Context(std::make_unique<Context::Impl>(std::move(engine), profile));
+  return Context::Impl::make(std::move(engine), profile);
 }
 
 Context::Context(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

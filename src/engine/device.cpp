@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <utility>
-
 #include "engine/target.h"
 #include "kiln/target.h"
 #include "tune/backend.h"
@@ -21,8 +19,6 @@ bool has_gpu() {
   dlclose(driver);
   return result != kStubLibrary && result != kNoDevice;
 }
-
-Device::Device(std::shared_ptr<tune::Backend> backend) : backend_(std::move(backend)) {}
 
 bool Device::is_gpu() const { return backend_->is_gpu(); }
 
@@ -53,7 +49,7 @@ void Device::record_event(void* event, Stream stream) const { backend_->record_e
 std::unique_ptr<Device::Event> Device::create_event() const { return backend_->create_event(); }
 
 Device open_device(const std::string& target) {
-  return Device(engine::open_target({.target = target, .cpu_threads = 1}));
+  return engine::open_target({.target = target, .cpu_threads = 1})->as_device();
 }
 
 }  // namespace kiln

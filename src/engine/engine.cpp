@@ -37,7 +37,7 @@ std::size_t total_size(std::span<const engine::Bytes> pieces) {
 Engine engine::restore(Blueprint blueprint, std::shared_ptr<tune::Backend> backend, const Logger& logger) {
   borrow_decisions(blueprint.decisions, *backend, logger);
   const tune::TuneOptions options{.may_time = false, .logger = logger};
-  return Engine(std::make_shared<Engine::Impl>(std::move(blueprint), std::move(backend), options));
+  return Engine::Impl::make(std::move(blueprint), std::move(backend), options);
 }
 
 Engine::Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
@@ -90,7 +90,7 @@ std::vector<LayerInfo> Engine::layers(int profile) const { return impl_->profile
 
 MemoryUse Engine::memory_use(int profile) const { return impl_->profile(profile).memory_use(); }
 
-Device Engine::device() const { return Device(impl_->backend); }
+Device Engine::device() const { return impl_->backend->as_device(); }
 
 const Metadata& Engine::metadata() const { return impl_->blueprint.metadata; }
 

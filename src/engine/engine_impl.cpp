@@ -25,6 +25,12 @@ void explain_unquantized(std::span<LayerInfo> steps, const passes::Reasons& reas
 
 }  // namespace
 
+Engine Engine::Impl::make(engine::Blueprint source, std::shared_ptr<tune::Backend> device,
+                          const tune::TuneOptions& options, bool shares_weights) {
+  return Engine(
+      std::shared_ptr<const Impl>(new Impl(std::move(source), std::move(device), options, shares_weights)));
+}
+
 Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options,
                    bool shares_weights)
     : backend(std::move(device)), blueprint(std::move(source)) {

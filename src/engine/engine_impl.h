@@ -17,8 +17,9 @@ class __attribute__((visibility("hidden"))) Engine::Impl {
  public:
   /// The half of a build that depends on the device, which is also the whole of a load. Without
   /// `shares_weights`, nothing else may hold the weights of `source`.
-  Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options,
-       bool shares_weights = false);
+  static Engine make(engine::Blueprint source, std::shared_ptr<tune::Backend> device,
+                     const tune::TuneOptions& options, bool shares_weights = false);
+  static const Impl& of(const Engine& engine) { return *engine.impl_; }
 
   /// Checks `index`.
   const engine::CompiledProfile& profile(int index) const;
@@ -35,6 +36,9 @@ class __attribute__((visibility("hidden"))) Engine::Impl {
   engine::Blueprint blueprint;
 
  private:
+  Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> device, tune::TuneOptions options,
+       bool shares_weights);
+
   std::deque<engine::CompiledProfile> profiles_;
 };
 

@@ -37,7 +37,7 @@ class PluginLayer::Launch final : public tune::Launch {
   void run(const tune::Arguments& arguments, Stream stream) override {
     for (std::size_t i = 0; i < tensors_.size(); ++i) tensors_[i].data = arguments.operands[i];
     plugin::calling(layer_.plugin_name_, ErrorKind::Device, [&] {
-      if (!kernel_) kernel_ = layer_.plugin_->create_kernel(Device(backend_.shared_from_this()));
+      if (!kernel_) kernel_ = layer_.plugin_->create_kernel(backend_.as_device());
       kernel_({inputs(), outputs(), arguments.scratch, stream});
     });
   }
@@ -64,7 +64,7 @@ PluginLayer::PluginLayer(std::size_t number, std::string name, const ir::Custom&
       output_count_(op.results.size()) {
   blaming(this->name(), [&] {
     plugin_ = plugin::instance_of(op);
-    if (plugin_->runs_on(Device(backend.shared_from_this()))) return;
+    if (plugin_->runs_on(backend.as_device())) return;
     fail(ErrorKind::Unsupported, "the plugin '{}' has no kernel for {}", op.name, backend.description());
   });
 }

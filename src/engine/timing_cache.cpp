@@ -36,7 +36,7 @@ class FolderLock {
 TimingCache read_or_warn(engine::Bytes bytes, std::string_view source, const Logger& logger) {
   TimingCache cache;
   try {
-    cache.impl()->add_all(engine::read_timings(bytes));
+    TimingCache::Impl::of(cache).add_all(engine::read_timings(bytes));
   } catch (const Error& error) {
     log(logger, Severity::Warning, "ignoring {}: {}", source, error.what());
   }

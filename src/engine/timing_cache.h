@@ -9,6 +9,8 @@ namespace kiln {
 
 class __attribute__((visibility("hidden"))) TimingCache::Impl final : public tune::Timings {
  public:
+  static Impl& of(const TimingCache& cache) { return *cache.impl_; }
+
   std::vector<tune::Timing> find(const std::string& key) override;
   void add(const std::string& key, const tune::Timing& timing) override;
 

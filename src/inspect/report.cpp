@@ -80,7 +80,7 @@ Json describe_layer(const LayerInfo& info, const Survey::Step& step, const Surve
 }
 
 Json describe_engine(const Engine& engine, const Survey& survey, const ReportOptions& options) {
-  const engine::CompiledProfile& profile = engine.impl()->profile(options.profile);
+  const engine::CompiledProfile& profile = Engine::Impl::of(engine).profile(options.profile);
   Json data = {{"title", as_utf8(options.title)},
                {"version", version()},
                {"device", as_utf8(engine.device().description())},
@@ -134,7 +134,8 @@ Json measure(const Engine& engine, const ReportOptions& options) {
     if (step.arithmetic && step.launches > 0) arithmetics.insert(*step.arithmetic);
   }
   Json data = describe_engine(engine, found, options);
-  add_times(data, found, samples, measure_peaks(engine.impl()->backend, arithmetics, options.logger));
+  add_times(data, found, samples,
+            measure_peaks(Engine::Impl::of(engine).backend, arithmetics, options.logger));
   return data;
 }
 

@@ -8,9 +8,9 @@
 namespace kiln::inspect {
 namespace {
 
-std::shared_ptr<const Engine::Impl> runnable(const Engine& engine) {
-  engine.impl()->require_runnable();
-  return engine.impl();
+const Engine& runnable(const Engine& engine) {
+  Engine::Impl::of(engine).require_runnable();
+  return engine;
 }
 
 /// 0 and 1 are safe as an index, and right for a mask.
@@ -44,13 +44,13 @@ Tensor download(engine::Workspace& workspace, DataType type, Extents shape, cons
 
 Runner::Runner(const Engine& engine, int profile, TensorMap inputs)
     : engine_(runnable(engine)),
-      profile_(engine_->profile(profile)),
-      stream_(engine_->backend->create_stream()),
+      profile_(Engine::Impl::of(engine).profile(profile)),
+      stream_(engine.device().create_stream()),
       inputs_(profile_.signature.inputs().size()),
       device_inputs_(inputs_.size()),
       arguments_(inputs_.size()),
       outputs_(profile_.signature.outputs().size()),
-      executor_(profile_.program, profile_.signature, *engine_->backend) {
+      executor_(profile_.program, profile_.signature, *Engine::Impl::of(engine).backend) {
   const engine::Signature& signature = profile_.signature;
   if (inputs.empty()) {
     for (const TensorInfo& input : signature.inputs()) inputs.emplace(input.name, made_up(input));
@@ -80,7 +80,7 @@ Runner::Samples Runner::time(double seconds) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t kLeastRounds = 3;
   constexpr std::size_t kMostRounds = 100;
-  tune::Backend& backend = *engine_->backend;
+  tune::Backend& backend = executor_.workspace().backend;
   const auto before = backend.create_event();
   const auto after = backend.create_event();
   engine::LayerTimer timer;

@@ -49,7 +49,7 @@ class Runner final : engine::Destination {
   void* place(std::size_t output, const Extents& shape, std::size_t bytes) override;
 
   /// First, so that the kernels outlive their launches.
-  std::shared_ptr<const Engine::Impl> engine_;
+  Engine engine_;
   const engine::CompiledProfile& profile_;
   std::shared_ptr<const Stream> stream_;
   std::vector<Tensor> inputs_;

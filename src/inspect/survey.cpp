@@ -200,15 +200,15 @@ class Surveyor final : public engine::Observer {
 }  // namespace
 
 Survey survey(const Engine& engine, int profile, Runner* runner) {
-  const engine::CompiledProfile& compiled = engine.impl()->profile(profile);
-  tune::Backend& backend = *engine.impl()->backend;
+  const engine::CompiledProfile& compiled = Engine::Impl::of(engine).profile(profile);
+  tune::Backend& backend = *Engine::Impl::of(engine).backend;
   Surveyor surveyor(compiled, backend);
   if (runner != nullptr) {
     runner->run(&surveyor);
     return std::move(surveyor).finish();
   }
   const Bindings& sizes =
-      engine.impl()->blueprint.profiles[static_cast<std::size_t>(profile)].preferred_sizes;
+      Engine::Impl::of(engine).blueprint.profiles[static_cast<std::size_t>(profile)].preferred_sizes;
   for (const engine::Segment& segment : compiled.program.segments) {
     if (!engine::may_hold(segment.guards, sizes)) break;
     if (!are_known(segment.symbols, sizes)) continue;

@@ -114,7 +114,7 @@ std::vector<std::byte> write_trace(const Engine& engine, const TensorMap& inputs
     inferences.push_back(timer.take());
   }
 
-  const std::vector<LayerInfo>& layers = engine.impl()->profile(profile).steps;
+  const std::vector<LayerInfo>& layers = Engine::Impl::of(engine).profile(profile).steps;
   TraceWriter writer(engine.device().description());
   for (const std::vector<engine::StepTime>& times : inferences) {
     if (times.empty()) continue;

@@ -113,8 +113,8 @@ class Verifier {
  public:
   Verifier(const Engine& engine, const VerifyOptions& options)
       : options_(options),
-        profile_(engine.impl()->profile(options.profile)),
-        graph_(engine.impl()->blueprint.profiles[static_cast<std::size_t>(options.profile)].graph),
+        profile_(Engine::Impl::of(engine).profile(options.profile)),
+        graph_(Engine::Impl::of(engine).blueprint.profiles[static_cast<std::size_t>(options.profile)].graph),
         runner_(engine, options.profile, options.inputs),
         checker_(profile_),
         default_tolerance_(tolerance_of(profile_.program)) {}

@@ -6,17 +6,27 @@
 #include "plugin/attributes.h"
 #include "plugin/registry.h"
 
+class __attribute__((visibility("hidden"))) kiln::Size::Impl {
+ public:
+  static Size make(const Dim& dim) { return Size(dim); }
+  static const Dim& of(const Size& size) { return size.dim(); }
+};
+
 namespace kiln::plugin {
 namespace {
 
 using ops::Expr;
 using ops::Exprs;
 
-Sizes to_sizes(const Shape& shape) { return {shape.begin(), shape.end()}; }
+Sizes to_sizes(const Shape& shape) {
+  Sizes sizes;
+  for (const Dim& dim : shape) sizes.push_back(Size::Impl::make(dim));
+  return sizes;
+}
 
 Shape to_dims(const Sizes& sizes) {
   Shape shape;
-  for (const Size& size : sizes) shape.push_back(size.dim());
+  for (const Size& size : sizes) shape.push_back(Size::Impl::of(size));
   return shape;
 }
 
@@ -33,7 +43,7 @@ void trim(const Plugin& instance, std::span<const PluginType> inputs, Exprs& out
     if (output < 0 || output >= std::ssize(outputs) || !is_integer(outputs[output].type()))
       ops::invalid("the plugin takes a size from output {}, which is not an integer", output);
     if (!found.contains(output)) found[output] = ops::read_size(outputs[output]);
-    return Size(found[output]);
+    return Size::Impl::make(found[output]);
   };
   const std::vector<Sizes> shapes = instance.exact_shapes(inputs, read);
   if (!shapes.empty() && shapes.size() != outputs.size())

@@ -89,6 +89,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
   // ---- The device
 
+  /// As the public API shows it.
+  Device as_device() { return Device(shared_from_this()); }
   virtual bool is_gpu() const = 0;
   /// False for a GPU that is only compiled for. It has no memory, and its kernels neither run nor are timed.
   virtual bool is_present() const { return true; }

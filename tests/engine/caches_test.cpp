@@ -23,7 +23,7 @@ using File = std::vector<std::byte>;
 
 TimingCache cache_of(const TimingTable& table) {
   TimingCache cache;
-  cache.impl()->add_all(table);
+  TimingCache::Impl::of(cache).add_all(table);
   return cache;
 }
 
@@ -39,7 +39,7 @@ TEST(TimingCaches, KeepEveryFieldAtAnyAddress) {
   File file = cache_of(kTimings).serialize();
   file.insert(file.begin(), std::byte{});
   const TimingCache cache = TimingCache::deserialize(Bytes(file).subspan(1));
-  EXPECT_EQ(cache.impl()->snapshot(), kTimings);
+  EXPECT_EQ(TimingCache::Impl::of(cache).snapshot(), kTimings);
   EXPECT_EQ(cache.size(), 3);
   EXPECT_THAT(cache.devices(), ElementsAre("cpu:avx2", "cuda:sm_90:132"));
 }
@@ -110,7 +110,7 @@ TEST(TimingCaches, FromSeveralDevicesServeWhereTheirTacticsAreLegal) {
   BuildOptions options{.target = "cpu", .cpu_threads = 1, .timing_cache = TimingCache()};
   const TensorMap inputs = {{"x", signs({1, 128, 14, 14})}};
   const TensorMap expected = build(convolutions(), options).create_context().run(inputs);
-  const TimingTable timed = options.timing_cache->impl()->snapshot();
+  const TimingTable timed = TimingCache::Impl::of(*options.timing_cache).snapshot();
   ASSERT_GE(timed.size(), 2);
 
   // Another release, a GPU, and a CPU with a tactic that exists here but does not suit these layers.
