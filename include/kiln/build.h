@@ -84,7 +84,7 @@ struct BuildOptions {
   /// With any of these, nothing is calibrated, and a layer whose input has none stays in floats.
   TensorRanges ranges;
   /// Makes ranges up where there are neither `ranges` nor `calibration`. The engine is only good for timing.
-  bool invents_ranges = false;
+  bool invent_ranges = false;
   Sparsity sparsity = Sparsity::Disable;
   /// The accuracy budget: the most relative error that an output may have on `calibration`, against float32.
   /// The layers that break it are found, raised and logged. A budget that cannot be met is an error.

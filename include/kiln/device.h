@@ -73,4 +73,7 @@ class KILN_API Device {
   std::shared_ptr<tune::Backend> backend_;
 };
 
+/// The device of a BuildOptions::target, for moving data before there is an engine.
+KILN_API Device open_device(const std::string& target);
+
 }  // namespace kiln

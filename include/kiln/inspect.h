@@ -19,7 +19,7 @@ struct ReportOptions {
   int profile = 0;
   /// Otherwise nothing is run, and the page describes the tuned shapes. So it does for an engine that lacks
   /// its device or its weights.
-  bool is_timed = true;
+  bool timed = true;
   std::string title;
   Logger logger;
 };
@@ -28,8 +28,13 @@ struct ReportOptions {
 /// device's measured peaks, the memory plan, and the fusions that were not made.
 KILN_API std::string report(const Engine& engine, const ReportOptions& options = {});
 
+struct TraceOptions {
+  TensorMap inputs;
+  int profile = 0;
+};
+
 /// A Perfetto trace of the layers of a few inferences.
-KILN_API std::vector<std::byte> trace(const Engine& engine, const TensorMap& inputs = {}, int profile = 0);
+KILN_API std::vector<std::byte> trace(const Engine& engine, const TraceOptions& options = {});
 
 struct VerifyOptions {
   TensorMap inputs;

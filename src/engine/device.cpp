@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include "engine/target.h"
-#include "kiln/target.h"
 #include "tune/backend.h"
 
 namespace kiln {

@@ -157,7 +157,7 @@ TensorRanges choose_ranges(const Blueprint& blueprint, const BuildOptions& optio
           ranges.begin()->first);
     return options.ranges;
   }
-  if (!options.calibration.empty() || !options.invents_ranges)
+  if (!options.calibration.empty() || !options.invent_ranges)
     return observe_ranges(blueprint, options, {}, make);
   log(options.logger, Severity::Warning,
       "THIS ENGINE GIVES WRONG RESULTS, AND IS ONLY GOOD FOR TIMING: it is quantised without calibration "

@@ -154,7 +154,7 @@ std::string as_script_text(const Json& data) {
 std::string report(const Engine& engine, const ReportOptions& options) {
   using namespace inspect;
   return reporting_lack_of_memory([&] {
-    const bool runs = options.is_timed && engine.device().is_present() && !engine.lacks_weights();
+    const bool runs = options.timed && engine.device().is_present() && !engine.lacks_weights();
     const Json data = runs ? measure(engine, options)
                            : describe_engine(engine, survey(engine, options.profile, nullptr), options);
     std::string page(page_template());

@@ -132,8 +132,9 @@ std::vector<std::byte> write_trace(const Engine& engine, const TensorMap& inputs
 }  // namespace
 }  // namespace inspect
 
-std::vector<std::byte> trace(const Engine& engine, const TensorMap& inputs, int profile) {
-  return reporting_lack_of_memory([&] { return inspect::write_trace(engine, inputs, profile); });
+std::vector<std::byte> trace(const Engine& engine, const TraceOptions& options) {
+  return reporting_lack_of_memory(
+      [&] { return inspect::write_trace(engine, options.inputs, options.profile); });
 }
 
 }  // namespace kiln

@@ -136,8 +136,8 @@ TEST_F(Inspection, RefusesBadInputsAndOptions) {
   const auto kBad = ErrorKind::InvalidArgument;
   EXPECT_TRUE(fails_with(kBad, "'choice'", [&] { verify(engine, {{{"x", x}}}); }));
   EXPECT_TRUE(fails_with(kBad, "'z'", [&] { report(engine, {{{"z", x}}}); }));
-  EXPECT_TRUE(fails_with(kBad, "bool", [&] { trace(engine, {{"choice", x}, {"x", x}}); }));
-  EXPECT_TRUE(fails_with(kBad, "no profile 1", [&] { report(engine, {.profile = 1, .is_timed = false}); }));
+  EXPECT_TRUE(fails_with(kBad, "bool", [&] { trace(engine, {.inputs = {{"choice", x}, {"x", x}}}); }));
+  EXPECT_TRUE(fails_with(kBad, "no profile 1", [&] { report(engine, {.profile = 1, .timed = false}); }));
   EXPECT_TRUE(fails_with(kBad, "no profile -1", [&] { verify(engine, {.profile = -1}); }));
   EXPECT_TRUE(fails_with(kBad, "tolerance is nan", [&] { verify(engine, {.tolerance = NAN}); }));
 }

@@ -61,7 +61,7 @@ void prepare_calibration(const kiln::Network& network, const Options& options, k
 
   if (settings.tolerance || (quantizes && has_inputs && !reads_cache))
     settings.calibration = samples_for(network, settings, options);
-  settings.invents_ranges = !reads_cache;
+  settings.invent_ranges = !reads_cache;
   if (reads_cache) settings.ranges = read_ranges(cache);
   if (!writes_cache) return;
   settings.ranges = kiln::calibrate(network, settings);

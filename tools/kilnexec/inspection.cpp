@@ -31,7 +31,7 @@ void write_report(const kiln::Engine& engine, const std::vector<NamedTensor>* in
   write_file(options.report,
              {kiln::report(engine, {.inputs = inputs != nullptr ? by_name(*inputs) : kiln::TensorMap(),
                                     .profile = options.shapes.used_profile,
-                                    .is_timed = inputs != nullptr,
+                                    .timed = inputs != nullptr,
                                     .title = model.filename(),
                                     .logger = {kiln::Severity::Warning, write_log}})});
   info("Wrote the report to {}", options.report);
@@ -39,7 +39,7 @@ void write_report(const kiln::Engine& engine, const std::vector<NamedTensor>* in
 
 void write_trace(const kiln::Engine& engine, const std::vector<NamedTensor>& inputs, const Options& options) {
   if (options.export_trace.empty()) return;
-  const std::vector<std::byte> trace = kiln::trace(engine, by_name(inputs), options.shapes.used_profile);
+  const std::vector<std::byte> trace = kiln::trace(engine, {by_name(inputs), options.shapes.used_profile});
   write_file(options.export_trace, {{reinterpret_cast<const char*>(trace.data()), trace.size()}});
 }
 

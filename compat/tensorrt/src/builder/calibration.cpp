@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kiln/target.h"
+#include "kiln/device.h"
 #include "kiln/type_inference.h"
 #include "notes.h"
 
