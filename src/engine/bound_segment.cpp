@@ -7,6 +7,7 @@
 #include "engine/nvtx_range.h"
 #include "engine/observer.h"
 #include "support/error.h"
+#include "tune/size_limit.h"
 
 namespace kiln::engine {
 
@@ -40,13 +41,11 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
     creations_.push_back({id, std::move(shape), bytes});
   }
 
-  // Below this, no sum of blocks can overflow.
-  constexpr std::size_t kMostBytes = std::size_t{1} << 46;
   std::vector<Block> blocks;
   for (const Segment::Temporary& temporary : segment.temporaries) {
     const ir::TensorType& type = program.buffers[temporary.buffer].type;
     const std::size_t bytes = byte_size(type.element, kiln::evaluate(type.shape, sizes));
-    if (bytes > kMostBytes)
+    if (bytes > tune::kMostTensorBytes)
       fail(ErrorKind::OutOfMemory, "a {} tensor would take {}", type, format_bytes(bytes));
     blocks.push_back({bytes, temporary.first_layer, temporary.last_layer});
   }

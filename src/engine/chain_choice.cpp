@@ -7,6 +7,7 @@
 #include "engine/program.h"
 #include "fuse/chain.h"
 #include "support/log.h"
+#include "tune/size_limit.h"
 
 namespace kiln::engine {
 namespace {
@@ -44,7 +45,7 @@ bool is_contender(const fuse::Problem& chain, const tune::Backend& backend, cons
     return operand.size.try_evaluate(sizes).value_or(0) > 0;
   };
   return std::ranges::all_of(chain.operands, has_elements) &&
-         backend.shortlist(chain, sizes).front() != backend.plain_tactic(chain);
+         tune::bounded_shortlist(backend, chain, sizes).front() != backend.plain_tactic(chain);
 }
 
 /// Says why the links of `chains` are apart, should they stay so. It replaces the earlier reasons.

@@ -10,6 +10,7 @@
 #include "support/error.h"
 #include "support/log.h"
 #include "support/parallel.h"
+#include "tune/size_limit.h"
 #include "tune/weight_budget.h"
 
 namespace kiln::engine {
@@ -122,8 +123,17 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   tally += layers.tally;
   if (may_shed_weights) shed_weights.allow(program);
   make_kernels(options);
+  log_memory(options);
+}
+
+void CompiledProfile::log_memory(const tune::TuneOptions& options) const {
   const bool checks_scratch = options.may_time && options.scratch_limit;
   if (!checks_scratch && !options.logger.accepts(Severity::Verbose)) return;
+  // No memory can be planned for those sizes, yet the engine serves smaller ones.
+  if (std::ranges::any_of(layers_, [&](const Layer* layer) {
+        return tune::is_beyond_memory(layer->problem(), *preferred_sizes_);
+      }))
+    return;
   const MemoryUse use = memory_use();
   if (checks_scratch && use.scratch > *options.scratch_limit) {
     log(options.logger, Severity::Warning,

@@ -33,6 +33,7 @@ class CompiledProfile {
   tune::Choices choose_tactics(bool specialises, tune::Decisions& decisions,
                                const tune::TuneOptions& options);
   void make_kernels(const tune::TuneOptions& options);
+  void log_memory(const tune::TuneOptions& options) const;
 
   tune::Backend* backend_;
   const Bindings* preferred_sizes_;

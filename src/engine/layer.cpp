@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "tune/size_limit.h"
 
 namespace kiln::engine {
 
@@ -37,7 +38,7 @@ void Layer::set_tactics(const tune::Backend& backend, const tune::Decision& deci
   if (!specialised_) return;
   specialised_->tactics = decision;
   if (!backend.supports(problem(), decision.own))
-    general_.tactics.own = backend.shortlist(problem(), preferred_sizes).front();
+    general_.tactics.own = tune::bounded_shortlist(backend, problem(), preferred_sizes).front();
   if (decision.vendor && !backend.supports(problem(), *decision.vendor)) general_.tactics.vendor.reset();
 }
 

@@ -106,7 +106,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
   /// Accepts every legal problem at every size.
   virtual Tactic plain_tactic(const fuse::Problem& problem) const = 0;
-  /// The tactics worth timing at `sizes`, the likeliest winner first. Never empty.
+  /// The tactics worth timing at `sizes`, the likeliest winner first. Never empty. The problem must not be
+  /// beyond memory (tune/size_limit.h).
   virtual std::vector<Tactic> shortlist(const fuse::Problem& problem, const Bindings& sizes) const = 0;
   /// More that are worth timing, from libraries that the machine which loads an engine may lack.
   virtual std::vector<Tactic> vendor_shortlist(const fuse::Problem& /*problem*/,

@@ -9,6 +9,7 @@
 #include "support/log.h"
 #include "tune/contest.h"
 #include "tune/scratch_limit.h"
+#include "tune/size_limit.h"
 
 namespace kiln::tune {
 namespace {
@@ -77,6 +78,10 @@ void draw_up_shortlists(const Backend& backend, Contest& contest, const Bindings
 bool decide_for_now(const Backend& backend, Contest& contest, const Bindings& sizes,
                     const TuneOptions& options, Choices& choices) {
   const Task& task = *contest.task;
+  if (is_beyond_memory(*task.problem, sizes)) {
+    contest.decision = {backend.plain_tactic(*task.problem)};
+    return false;
+  }
   std::optional<ScratchLimit> limit;
   if (options.scratch_limit && task.can_run)
     limit.emplace(backend, *task.problem, sizes, *options.scratch_limit);

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "tune/size_limit.h"
+
 namespace kiln::tune {
 
 std::size_t weight_growth_budget(std::span<const Task> tasks) {
@@ -30,7 +32,7 @@ std::size_t bound_weight_growth(const Backend& backend, std::span<const Task> ta
       continue;
     }
     const fuse::Problem& problem = *tasks[task].problem;
-    const std::vector<Tactic> tactics = backend.shortlist(problem, sizes);
+    const std::vector<Tactic> tactics = bounded_shortlist(backend, problem, sizes);
     const auto lean = std::ranges::find_if(
         tactics, [&](const Tactic& tactic) { return backend.weight_growth(problem, tactic) <= budget; });
     decisions[task].own = lean != tactics.end() ? *lean : backend.plain_tactic(problem);

@@ -101,13 +101,5 @@ TEST(Backend, ComparesSpecialValues) {
   EXPECT_EQ(compare({1}, {kNan}).first, kInfinity);
 }
 
-TEST(Shortlists, AreNotRankedForSizesBeyondAnyMemory) {
-  const fuse::Problem problem =
-      problem_of("input %a: float32[n,15]\ninput %b: float32[15,15]\n%y = matmul(%a, %b)\noutput %y");
-  const tune::Backend& backend = *backends().front();
-  EXPECT_EQ(backend.shortlist(problem, {{"n", std::int64_t{1} << 59}}),
-            std::vector{backend.plain_tactic(problem)});
-}
-
 }  // namespace
 }  // namespace kiln::cpu::test

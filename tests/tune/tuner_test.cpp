@@ -81,6 +81,13 @@ TEST_F(TunerTest, ChoosesTheFastestAndLogsEachTime) {
   EXPECT_THAT(warnings, IsEmpty());
 }
 
+TEST_F(TunerTest, GivesAProblemBeyondAnyMemoryThePlainTactic) {
+  const Dim n = Dim::symbol("n");
+  EXPECT_THAT(choose({problem_of(n), problem_of(n * n)}, {{"n", std::int64_t{1} << 45}}),
+              ElementsAre("plain", "plain"));
+  EXPECT_THAT(backend.timed, IsEmpty());
+}
+
 TEST_F(TunerTest, ChoosesAVendorTacticOnlyIfItWinsByAMargin) {
   backend.tactics = {taking("own", 100)};
   backend.vendor_tactics = {taking("close", 98)};

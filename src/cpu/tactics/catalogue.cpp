@@ -30,14 +30,6 @@ bool has_parameters_of(const tune::Tactic& tactic, const Family& family) {
          });
 }
 
-/// It can never run, and the families' estimates of it would overflow.
-bool is_beyond_memory(const fuse::Problem& concrete) {
-  constexpr Index kMostElements = Index{1} << 46;
-  return std::ranges::any_of(concrete.operands, [](const fuse::Operand& operand) {
-    return !provably_less_equal(operand.size, kMostElements);
-  });
-}
-
 }  // namespace
 
 std::span<const Family* const> families() { return kFamilies; }
@@ -63,7 +55,7 @@ std::vector<tune::Tactic> shortlist_of(const fuse::Problem& problem, const Bindi
   for (const Family* family : std::views::reverse(kFamilies)) {
     if (family->propose == nullptr || !family->accepts(problem, target)) continue;
     const fuse::Problem concrete = fuse::specialised(problem, sizes);
-    if (is_empty(concrete) || is_beyond_memory(concrete)) break;
+    if (is_empty(concrete)) break;
     for (tune::Tactic& tactic : family->propose(concrete, target)) {
       if (tactics.size() < kLongest) tactics.push_back(std::move(tactic));
     }
