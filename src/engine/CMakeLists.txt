@@ -8,8 +8,8 @@ kiln_add_module(engine
   SOURCES accuracy_budget.cpp bound_segment.cpp build.cpp calibration_cache.cpp chain_choice.cpp
           compiled_profile.cpp container.cpp context.cpp device.cpp disk_cache.cpp disk_store.cpp engine.cpp
           engine_file.cpp engine_impl.cpp executor.cpp frame.cpp histogram.cpp host_steps.cpp lane_streams.cpp
-          lanes.cpp layer.cpp layer_timer.cpp memory_plan.cpp nvtx_range.cpp plugin_layer.cpp program.cpp
-          quantization.cpp refit.cpp samples.cpp
+          lanes.cpp layer.cpp layer_reasons.cpp layer_timer.cpp memory_plan.cpp nvtx_range.cpp plugin_layer.cpp
+          program.cpp quantization.cpp refit.cpp samples.cpp
           shed_weights.cpp signature.cpp size_guess.cpp size_limits.cpp stored_decision.cpp stored_graph.cpp
           target.cpp timing_cache.cpp timings_file.cpp weight_store.cpp workspace.cpp ${schema_header}
   USES cpu tune fuse passes network plugin ir shape support

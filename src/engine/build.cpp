@@ -9,6 +9,7 @@
 #include "engine/accuracy_budget.h"
 #include "engine/disk_cache.h"
 #include "engine/engine_impl.h"
+#include "engine/layer_reasons.h"
 #include "engine/quantization.h"
 #include "engine/size_guess.h"
 #include "engine/target.h"
@@ -235,6 +236,7 @@ Engine specialise(engine::Blueprint blueprint, const std::shared_ptr<tune::Backe
   };
   Engine engine =
       has_budget ? engine::meet_accuracy_budget(blueprint, options, make) : make(std::move(blueprint), true);
+  engine::log_precision_reasons(engine, options.logger);
   if (disk) disk->end_build(options.logger);
   return engine;
 }

@@ -22,8 +22,7 @@ class Entries {
   std::size_t add(const fuse::Layer& fused, std::vector<std::size_t> links = {}) {
     std::vector<Tensor> constants;
     for (const fuse::BufferId buffer : fused.buffers) constants.push_back(schedule_.buffers[buffer].value);
-    Layer& layer = layers_.emplace_back(0, name_after(fused.sources, "chain"), fused.problem, fused.buffers,
-                                        std::move(constants));
+    Layer& layer = layers_.emplace_back(0, name_after(fused.sources, "chain"), fused, std::move(constants));
     if (specialises_) layer.specialise(sizes_);
     tasks_.push_back({layer.name(), &layer.preferred_problem(), layer.constants(), true, std::move(links)});
     return tasks_.size() - 1;

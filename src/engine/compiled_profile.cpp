@@ -6,7 +6,6 @@
 
 #include "engine/bound_segment.h"
 #include "engine/chain_choice.h"
-#include "passes/recognise_attention.h"
 #include "support/error.h"
 #include "support/log.h"
 #include "support/parallel.h"
@@ -67,17 +66,6 @@ void log_choices(const tune::Choices& chains, const tune::Choices& layers, const
   }
 }
 
-void explain_float32(std::span<LayerInfo> steps, const std::map<std::string, std::string_view>& reasons,
-                     const Logger& logger) {
-  for (LayerInfo& step : steps) {
-    const auto source = std::ranges::find_if(step.source_nodes,
-                                             [&](const std::string& name) { return reasons.contains(name); });
-    if (source == step.source_nodes.end()) continue;
-    step.float32_reason = reasons.at(*source);
-    log(logger, Severity::Info, "'{}' stays in float32: {}", step.name, step.float32_reason);
-  }
-}
-
 void log_sparsity(std::span<Layer* const> layers, const Logger& logger) {
   const auto count = std::ranges::count_if(layers, [](const Layer* layer) {
     return std::ranges::any_of(layer->preferred_problem().operands, &fuse::Operand::is_sparse);
@@ -86,15 +74,6 @@ void log_sparsity(std::span<Layer* const> layers, const Logger& logger) {
   log(logger, Severity::Warning,
       "no layer can use a sparse kernel, which needs a GPU and 16-bit weights with at least two zeros in "
       "every four along the sum");
-}
-
-void explain_attention(std::span<LayerInfo> steps, const passes::Reasons& reasons) {
-  for (LayerInfo& step : steps) {
-    if (step.kind != ir::name_of(ir::Softmax{})) continue;
-    for (const std::string& source : step.source_nodes) {
-      if (reasons.contains(source)) step.unfused_reason = reasons.at(source);
-    }
-  }
 }
 
 }  // namespace
@@ -110,10 +89,7 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   fuse::Schedule schedule = fuse::schedule(profile.graph, policy);
   const tune::Choices chains = choose_chains(schedule, policy.most_links, profile.preferred_sizes,
                                              specialises, backend, decisions, options);
-  const std::map<std::string, std::string_view> reasons = std::move(schedule.float32_reasons);
   program = make_program(std::move(schedule), backend, steps);
-  explain_float32(steps, reasons, options.may_time ? options.logger : Logger{Severity::Error});
-  explain_attention(steps, passes::explain_split_attention(profile.graph));
   log(options.logger, Severity::Verbose, "Fusion: {} layers", steps.size());
 
   const tune::Choices layers = choose_tactics(specialises, decisions, options);
@@ -202,10 +178,14 @@ void CompiledProfile::make_kernels(const tune::TuneOptions& options) {
   }
 }
 
-MemoryUse CompiledProfile::memory_use(const Bindings& sizes) const {
-  MemoryUse use;
-  for (const Layer* layer : layers_) use.weights += layer->weight_bytes();
+std::size_t CompiledProfile::weight_bytes() const {
+  std::size_t bytes = 0;
+  for (const Layer* layer : layers_) bytes += layer->weight_bytes();
+  return bytes;
+}
 
+MemoryUse CompiledProfile::memory_use(const Bindings& sizes) const {
+  MemoryUse use{.weights = weight_bytes()};
   std::map<std::pair<const Program*, std::size_t>, std::size_t> slots;
   for_each_segment(program, sizes, true, [&](const Program& owner, const Segment& segment, bool is_reached) {
     if (!is_reached || !are_bound(segment.symbols, sizes)) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "engine/blueprint.h"
@@ -18,12 +19,16 @@ class CompiledProfile {
   CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
                   tune::Decisions& decisions, const tune::TuneOptions& options, bool may_shed_weights);
 
+  std::size_t weight_bytes() const;
   MemoryUse memory_use() const { return memory_use(*preferred_sizes_); }
   MemoryUse memory_use(const Bindings& sizes) const;
   /// The code of every kernel that it may need.
   tune::CodeCache code() const;
+  /// Every fused layer of `program`, regions included.
+  std::span<const Layer* const> layers() const { return layers_; }
 
   Signature signature;
+  /// As Engine::layers, without the reasons that `explained_steps` adds.
   std::vector<LayerInfo> steps;
   Program program;
   tune::Tally tally;
@@ -37,7 +42,6 @@ class CompiledProfile {
 
   tune::Backend* backend_;
   const Bindings* preferred_sizes_;
-  /// Every fused layer of `program`, regions included.
   std::vector<Layer*> layers_;
 };
 

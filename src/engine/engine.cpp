@@ -4,6 +4,7 @@
 
 #include "engine/engine_file.h"
 #include "engine/engine_impl.h"
+#include "engine/layer_reasons.h"
 #include "engine/target.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -86,7 +87,9 @@ const std::vector<TensorInfo>& Engine::outputs(int profile) const {
   return impl_->profile(profile).signature.outputs();
 }
 
-std::vector<LayerInfo> Engine::layers(int profile) const { return impl_->profile(profile).steps; }
+std::vector<LayerInfo> Engine::layers(int profile) const {
+  return reporting_lack_of_memory([&] { return engine::explained_steps(*impl_, profile); });
+}
 
 MemoryUse Engine::memory_use(int profile) const { return impl_->profile(profile).memory_use(); }
 

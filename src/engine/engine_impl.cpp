@@ -1,29 +1,12 @@
 #include "engine/engine_impl.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "engine/engine_file.h"
-#include "support/element.h"
 #include "support/error.h"
 #include "support/log.h"
 
 namespace kiln {
-namespace {
-
-void explain_unquantized(std::span<LayerInfo> steps, const passes::Reasons& reasons, const Logger& logger) {
-  for (LayerInfo& step : steps) {
-    const std::optional<DataType> type = parse_data_type(step.precision);
-    if (!type || is_quantized(*type)) continue;
-    const auto source = std::ranges::find_if(step.source_nodes,
-                                             [&](const std::string& name) { return reasons.contains(name); });
-    if (source == step.source_nodes.end()) continue;
-    step.unquantized_reason = reasons.at(*source);
-    log(logger, Severity::Info, "'{}' is not quantised: {}", step.name, step.unquantized_reason);
-  }
-}
-
-}  // namespace
 
 Engine Engine::Impl::make(engine::Blueprint source, std::shared_ptr<tune::Backend> device,
                           const tune::TuneOptions& options, bool shares_weights) {
@@ -46,8 +29,6 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
     profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, may_shed_weights);
-    explain_unquantized(profiles_.back().steps, blueprint.unquantized_reasons,
-                        options.may_time ? options.logger : Logger{Severity::Error});
   }
 }
 

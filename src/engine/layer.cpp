@@ -14,11 +14,11 @@ std::string name_after(const std::vector<std::string>& sources, std::string_view
   return sources.empty() ? std::string(kind) : join(sources, " + ");
 }
 
-Layer::Layer(std::size_t number, std::string name, fuse::Problem problem, std::vector<fuse::BufferId> buffers,
-             std::vector<Tensor> constants)
-    : SegmentLayer(number, std::move(name), std::move(buffers), fuse::symbols_of(problem)),
+Layer::Layer(std::size_t number, std::string name, fuse::Layer fused, std::vector<Tensor> constants)
+    : SegmentLayer(number, std::move(name), std::move(fused.buffers), fuse::symbols_of(fused.problem)),
+      anchor_(fused.anchor),
       constants_(std::move(constants)),
-      general_{std::move(problem), {}, nullptr} {}
+      general_{std::move(fused.problem), {}, nullptr} {}
 
 bool Layer::has_work(const Bindings& sizes) const {
   return std::ranges::any_of(problem().operands, [&](const fuse::Operand& operand) {

@@ -23,10 +23,11 @@ std::string name_after(const std::vector<std::string>& sources, std::string_view
 /// limit is passed over, unless all do: then the one that needs least serves.
 class Layer final : public SegmentLayer {
  public:
-  Layer(std::size_t number, std::string name, fuse::Problem problem, std::vector<fuse::BufferId> buffers,
-        std::vector<Tensor> constants);
+  Layer(std::size_t number, std::string name, fuse::Layer fused, std::vector<Tensor> constants);
 
   const fuse::Problem& problem() const { return general_.problem; }
+  /// As in fuse::Layer.
+  const ir::Node* anchor() const { return anchor_; }
   /// One for each operand of the problem.
   const std::vector<Tensor>& constants() const { return constants_; }
   /// Whether it writes anything at these sizes.
@@ -76,6 +77,7 @@ class Layer final : public SegmentLayer {
   void instantiate(tune::Backend& backend, Variant& variant, std::vector<std::string>& warnings) const;
   const tune::Kernel& plain_kernel(tune::Backend& backend) const;
 
+  const ir::Node* anchor_;
   std::vector<Tensor> constants_;
   Variant general_;
   std::optional<Variant> specialised_;

@@ -164,6 +164,7 @@ class ProgramMaker {
   void add(fuse::Layer fused) {
     LayerInfo info{.kind = kind_of(fused.problem),
                    .source_nodes = fused.sources,
+                   .float32_reason = std::string(fused.float32_reason),
                    .precision = std::string(precision_of(fused.problem)),
                    .unfused_reason = std::string(fused.unfused_reason),
                    .unchained_reason = std::string(fused.unchained_reason)};
@@ -181,8 +182,8 @@ class ProgramMaker {
       }
     }
     const std::size_t number = steps_.add(std::move(info));
-    segment().layers.push_back(std::make_unique<Layer>(number, steps_.name(number), std::move(fused.problem),
-                                                       std::move(fused.buffers), std::move(constants)));
+    segment().layers.push_back(
+        std::make_unique<Layer>(number, steps_.name(number), std::move(fused), std::move(constants)));
   }
 
   void add(fuse::ReadDims read) {

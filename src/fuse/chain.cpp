@@ -95,12 +95,15 @@ void append_link(Layer& chain, const Layer& next, int fed, bool is_handover_priv
   for (const std::string& source : next.sources) {
     if (std::ranges::find(chain.sources, source) == chain.sources.end()) chain.sources.push_back(source);
   }
+  if (chain.float32_reason.empty()) chain.float32_reason = next.float32_reason;
 }
 
 Layer as_first_link(const Layer& layer) {
   return {.problem = {.operands = layer.problem.operands, .links = {layer.problem}},
           .buffers = layer.buffers,
-          .sources = layer.sources};
+          .sources = layer.sources,
+          .anchor = layer.anchor,
+          .float32_reason = layer.float32_reason};
 }
 
 bool is_dense(const Access& access, const Shape& shape) {

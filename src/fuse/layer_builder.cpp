@@ -12,6 +12,7 @@ namespace kiln::fuse {
 void LayerBuilder::set_anchor(const ir::Node& node, bool allow_tf32) {
   Problem& problem = layer_.problem;
   problem.anchor = node.op();
+  layer_.anchor = &node;
   credit(node);
   for (const auto& [source, view] : analysis_.views(node)) {
     const BufferId buffer = buffers_.holding(source, types_.for_operand(node, problem.inputs.size()));
@@ -39,6 +40,7 @@ void LayerBuilder::note_sparsity(const ir::Node& node) {
 
 void LayerBuilder::set_anchor(const ir::Node& node, ir::Op op, LoweredProgram prologue) {
   layer_.problem.anchor = std::move(op);
+  layer_.anchor = &node;
   credit(node);
   layer_.problem.prologue = link(std::move(prologue));
 }
@@ -102,6 +104,10 @@ void LayerBuilder::credit(const ir::Node& node) {
   for (const std::string& source : node.sources) {
     if (std::ranges::find(layer_.sources, source) == layer_.sources.end()) layer_.sources.push_back(source);
   }
+  if (!layer_.float32_reason.empty()) return;
+  const auto is_float32 = [&](BufferId id) { return buffers_[id].type.element == DataType::Float32; };
+  layer_.float32_reason =
+      types_.float32_reason(node, std::ranges::any_of(buffers_.of(node.result()), is_float32));
 }
 
 }  // namespace kiln::fuse

@@ -34,6 +34,7 @@ class LayerBuilder {
   /// The operand that programs and views share for a buffer.
   int shared_operand(BufferId buffer, bool written);
   ScalarProgram link(LoweredProgram lowered);
+  /// Notes that the layer does the work of a node, whose readers must have asked for their buffers.
   void credit(const ir::Node& node);
 
   const Analysis& analysis_;

@@ -42,7 +42,6 @@ class Scheduler {
     for (auto group = groups.rbegin(); group != groups.rend(); ++group) emit(**group);
     for (const ir::Value* input : graph_.inputs()) copy_to_other_buffers(input, buffers_.of(input).front());
 
-    result.float32_reasons = float32_reasons();
     std::ranges::reverse(steps_);
     result.buffers = std::move(buffers_).release();
     result.steps = in_running_order(std::move(steps_), result.buffers.size());
@@ -51,24 +50,6 @@ class Scheduler {
 
  private:
   LayerBuilder new_layer() { return {analysis_, types_, buffers_}; }
-
-  std::map<std::string, std::string_view> float32_reasons() {
-    std::map<std::string, std::string_view> reasons;
-    for (const ir::Node* node : analysis_.nodes()) {
-      if (node->result_count() == 0) continue;
-      const auto is_float32 = [&](BufferId id) { return buffers_[id].type.element == DataType::Float32; };
-      const std::string_view reason =
-          types_.float32_reason(*node, std::ranges::any_of(buffers_.of(node->result()), is_float32));
-      if (reason.empty()) continue;
-      for (const std::string& source : node->sources) reasons.emplace(source, reason);
-    }
-    for (Step& step : steps_) {
-      if (auto* flow = std::get_if<ControlFlow>(&step)) {
-        for (Schedule& region : flow->regions) reasons.merge(region.float32_reasons);
-      }
-    }
-    return reasons;
-  }
 
   BufferId add_output(const ir::Value* value) {
     const BufferId buffer = buffers_.add(Buffer::Kind::Output, value);

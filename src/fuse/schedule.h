@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -55,7 +54,10 @@ struct Layer {
   /// One for each operand of the problem.
   std::vector<BufferId> buffers;
   std::vector<std::string> sources;
+  /// The node that is its anchor, or its first link's; else null.
+  const ir::Node* anchor = nullptr;
   /// As in LayerInfo.
+  std::string_view float32_reason;
   std::string_view unfused_reason;
   std::string_view unchained_reason;
 };
@@ -90,8 +92,6 @@ struct Schedule {
   std::vector<BufferId> inputs;
   std::vector<BufferId> outputs;
   std::vector<ir::Guard> guards;
-  /// By the network's layer, those of regions included: why it does without the policy's 16-bit storage.
-  std::map<std::string, std::string_view> float32_reasons;
 };
 
 /// Fuses any valid graph into layers. The same graph and policy always give the same schedule.

@@ -80,17 +80,17 @@ Json describe_layer(const LayerInfo& info, const Survey::Step& step, const Surve
 }
 
 Json describe_engine(const Engine& engine, const Survey& survey, const ReportOptions& options) {
-  const engine::CompiledProfile& profile = Engine::Impl::of(engine).profile(options.profile);
+  const std::vector<LayerInfo> layers = engine.layers(options.profile);
   Json data = {{"title", as_utf8(options.title)},
                {"version", version()},
                {"device", as_utf8(engine.device().description())},
                {"profile", options.profile},
-               {"weightBytes", profile.memory_use().weights},
+               {"weightBytes", Engine::Impl::of(engine).profile(options.profile).weight_bytes()},
                {"layers", Json::array()},
                {"tensors", Json::array()},
                {"blocks", Json::array()}};
   for (std::size_t i = 0; i < survey.steps.size(); ++i)
-    data["layers"].push_back(describe_layer(profile.steps[i], survey.steps[i], survey));
+    data["layers"].push_back(describe_layer(layers[i], survey.steps[i], survey));
   for (const Survey::Tensor& tensor : survey.tensors) {
     data["tensors"].push_back({{"name", as_utf8(tensor.name)},
                                {"type", as_utf8(ir::to_string(tensor.type))},

@@ -238,8 +238,8 @@ Value* recognise_attention(Site& at, const ir::MatMul&) {
 
 Rules attention_rules() { return {{"recognise_attention", recognise_attention}}; }
 
-Reasons explain_split_attention(const ir::Graph& graph) {
-  Reasons reasons;
+std::map<const ir::Node*, std::string> explain_split_attention(const ir::Graph& graph) {
+  std::map<const ir::Node*, std::string> reasons;
   for (const ir::Node* node = graph.first(); node != nullptr; node = node->next()) {
     for (const ir::Graph& region : node->regions()) reasons.merge(explain_split_attention(region));
     const Value* weights =
@@ -248,8 +248,7 @@ Reasons explain_split_attention(const ir::Graph& graph) {
     const auto found = find_parts(node->result());
     const auto* reason = std::get_if<std::string_view>(&found);
     if (reason == nullptr) continue;
-    for (const std::string& layer : weights->producer()->sources)
-      reasons.emplace(layer, "the attention runs in parts, as " + std::string(*reason));
+    reasons.emplace(weights->producer(), "the attention runs in parts, as " + std::string(*reason));
   }
   return reasons;
 }

@@ -1,10 +1,13 @@
 #pragma once
 
-#include "passes/optimize.h"
+#include <map>
+#include <string>
+
+#include "ir/graph.h"
 
 namespace kiln::passes {
 
-/// For an optimised graph, by the layer of each softmax between two products: why they are no Attention.
-Reasons explain_split_attention(const ir::Graph& graph);
+/// For an optimised graph, by each softmax between two products: why they are no Attention.
+std::map<const ir::Node*, std::string> explain_split_attention(const ir::Graph& graph);
 
 }  // namespace kiln::passes

@@ -99,6 +99,13 @@ TEST_F(AccuracyBudget, GivesNoReasonForALayerThatStoresNoFloat32) {
   EXPECT_THAT(in_float32(build_on(network, gpu, options)), IsEmpty());
 }
 
+TEST_F(AccuracyBudget, GivesNoReasonToALayerThatOnlySharesAName) {
+  options = {.precision = Precision::Float16, .logger = {Severity::Error}};
+  Network network = perceptron({1e-3, 1e6, 1e-3});
+  for (kiln::Layer& layer : network.layers()) layer.name = "same";
+  EXPECT_EQ(in_float32(build_on(network, gpu, options)).size(), 1);
+}
+
 TEST_F(AccuracyBudget, KeepsALayerInFloat32WhenItMergesWithItsTwin) {
   options = {.precision = Precision::Float16, .float32_layers = {"twin"}, .logger = {Severity::Error}};
   Network network = perceptron({1});

@@ -87,5 +87,19 @@ TEST(FusionReasons, SayWhyAnAttentionRunsInParts) {
   EXPECT_THAT(reason("tanh(%s)"), HasSubstr("more than a product of floats with scales, biases and masks"));
 }
 
+TEST(FusionReasons, AreNotLentToANodeOfTheSameName) {
+  const Engine engine = build_text(R"(
+    input %x: float32[2,4,4]
+    %s = matmul(%x, %x)
+    %t = tanh(%s)
+    %weights = softmax(%t) axis=2 from it
+    %mixed = matmul(%weights, %x)
+    %y = softmax(%mixed) axis=2 from it
+    output %y)");
+  ASSERT_EQ(engine.layers().size(), 4);
+  EXPECT_THAT(engine.layers()[1].unfused_reason, HasSubstr("runs in parts"));
+  EXPECT_EQ(engine.layers()[3].unfused_reason, "");
+}
+
 }  // namespace
 }  // namespace kiln::engine
