@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fuse/index.h"
 #include "fuse/operand_layout.h"
 #include "support/element.h"
 #include "support/parallel.h"
@@ -122,7 +123,7 @@ DataType StorageTypes::for_loads(const ir::Value* owner) const {
   if (traits.exact) return declared;
   const bool needs_range = traits.huge || (traits.has_foreign_term && traits.feeds_softmax);
   const bool narrow = declared == DataType::Float32 && (traits.follows_product || traits.feeds_matrix) &&
-                      !traits.full_width && !needs_range;
+                      !traits.full_width && !traits.feeds_float32_layer && !needs_range;
   return legal(narrow ? policy_.float32_storage : declared);
 }
 
@@ -131,14 +132,17 @@ DataType StorageTypes::for_operand(const ir::Node& node, std::size_t operand) co
   if (category_of(node) == Category::Irregular || (node.as<ir::PackedMatMul>() != nullptr && operand > 0))
     return legal(declared);
   if (declared == DataType::Float8) return policy_.float8_operands;
-  if (!is_matrix_operand(node, operand) || is_in_place_image(node, operand, policy_.in_place_conv_channels)) {
-    return legal(for_loads(analysis_.views(node)[operand].source));
-  }
+  if (!chooses_type(node, operand)) return legal(for_loads(analysis_.views(node)[operand].source));
   return legal(declared == DataType::Float32 && may_be_narrow(node) ? policy_.float32_storage : declared);
 }
 
 DataType StorageTypes::legal(DataType type) const {
   return policy_.widen_short_floats ? compute_type(type) : type;
+}
+
+bool StorageTypes::chooses_type(const ir::Node& node, std::size_t operand) const {
+  return is_matrix_operand(node, operand) &&
+         !is_in_place_image(node, operand, policy_.in_place_conv_channels);
 }
 
 bool StorageTypes::keeps_float32(const ir::Node& node) const {
@@ -150,15 +154,14 @@ std::string_view StorageTypes::float32_reason(const ir::Node& node, bool stores_
   if (!is_short_float(policy_.float32_storage) || node.result()->element() != DataType::Float32 ||
       is_empty(node.result()) || analysis_[node.result()].constant)
     return {};
-  if (is_product(node))
-    return may_be_narrow(node) || is_quantized(node.operand(0)->element())
-               ? ""
-               : reason_against_narrow_operands(node);
+  if (is_product(node) && !may_be_narrow(node) && !is_quantized(node.operand(0)->element()))
+    return reason_against_narrow_operands(node);
   const Traits& traits = traits_.at(node.result());
   if (!stores_float32 || traits.exact) return {};
   if (keeps_float32(node)) return kAskedFor;
   if (!traits.follows_product) return {};
   if (traits.huge) return "its result may overflow";
+  if (traits.feeds_float32_layer) return "a layer that is kept in float32 reads its result";
   return traits.has_foreign_term && traits.feeds_softmax ? "its result is a softmax's scores, perhaps masked"
                                                          : "";
 }
@@ -216,8 +219,12 @@ bool StorageTypes::is_huge(const ir::Value* value) const {
 // Its users must have been noted.
 void StorageTypes::note_operands(const ir::Node& node) {
   const Category category = category_of(node);
+  const bool loads_float32 =
+      keeps_float32(node) || (category == Category::Pointwise && is_view(node.result()) &&
+                              traits_[node.result()].feeds_float32_layer);
   for (std::size_t index = 0; index < node.operands().size(); ++index) {
     const ir::Value* operand = node.operand(index);
+    if (loads_float32 && !chooses_type(node, index)) traits_[operand].feeds_float32_layer = true;
     switch (category) {
       case Category::Pointwise: traits_[operand].feeds_softmax |= traits_[node.result()].feeds_softmax; break;
       case Category::Fold: traits_[operand].feeds_softmax |= node.as<ir::Softmax>() != nullptr; break;

@@ -36,6 +36,8 @@ class StorageTypes {
     bool is_narrow_product = false;
     bool feeds_softmax = false;
     bool feeds_matrix = false;
+    /// One of Policy::float32_layers loads it, perhaps through views.
+    bool feeds_float32_layer = false;
     /// Has a buffer of its declared type whatever we choose.
     bool exact = false;
     /// Likewise, of its legal type.
@@ -43,6 +45,8 @@ class StorageTypes {
   };
 
   void find_huge_weights();
+  /// Whether a node reads an operand in a type of its own choice, whatever the other readers take.
+  bool chooses_type(const ir::Node& node, std::size_t operand) const;
   bool keeps_float32(const ir::Node& node) const;
   bool may_be_narrow(const ir::Node& node) const;
   std::string_view reason_against_narrow_operands(const ir::Node& product) const;

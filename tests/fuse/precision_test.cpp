@@ -125,6 +125,27 @@ TEST(Precision, NarrowsOnlyWhatMeetsAProduct) {
   }
 }
 
+TEST(Precision, KeepsTheOperandOfAFloat32LayerUnrounded) {
+  Policy policy = kHalfPolicy;
+  policy.float32_layers = {"kept"};
+  for (const std::string reader :
+       {"norm(%b) axes=[3] epsilon=0.1", "softmax(%b) axis=3",
+        "pool(%b) kind=max size=[2,2] stride=[2,2] dilation=[1,1] pad_before=[0,0] output=[1,1]"}) {
+    SCOPED_TRACE(reader);
+    const ir::Graph graph = graph_of(R"(
+      input %x: float32[4,8]
+      %w = weights [8,8]
+      %a = matmul(%x, %w)
+      %b = reshape(%a) shape=[1,2,2,8]
+      %y = )" + reader + " from kept\noutput %y");
+    EXPECT_EQ(operand_types(schedule(graph, kHalfPolicy)), "fH hhH hF");
+    const Schedule result = checked_schedule(graph, policy, kHalfError);
+    EXPECT_EQ(operand_types(result), "fH hhF fF");
+    EXPECT_EQ(std::get<Layer>(result.steps[1]).float32_reason,
+              "a layer that is kept in float32 reads its result");
+  }
+}
+
 TEST(Precision, WidensShortFloatsBetweenInputsAndOutputs) {
   const ir::Graph graph = graph_of(R"(
     input %x: float16[n,2]
