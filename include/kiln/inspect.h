@@ -57,8 +57,11 @@ struct Verification {
     std::optional<double> drift;
     /// Against its evaluation of this layer alone, on the inputs that the kernel had.
     std::optional<double> kernel_error;
-    /// That to which the tuner holds the layer's tactics, or more where rounding its inputs would do more.
+    /// That to which the tuner holds the layer's tactics, unless the layer is ill-conditioned.
     double kernel_tolerance = 0;
+    /// The kernel's error is over the tuner's tolerance, but rounding its inputs moves the reference by more
+    /// than that too. `kernel_tolerance` is then how far.
+    bool is_ill_conditioned = false;
 
     bool has_wrong_kernel() const { return kernel_error > kernel_tolerance; }
   };

@@ -10,12 +10,9 @@ namespace kiln::engine {
 
 double error_of(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return INFINITY;
-  if (is_float(expected.type())) {
-    const auto [squared_error, squared_norm] =
-        tune::compare_on_host(expected.type(), actual.data(), expected.data(), expected.size());
-    if (squared_error == 0) return 0;
-    return std::isinf(squared_error) ? squared_error : std::sqrt(squared_error / squared_norm);
-  }
+  if (is_float(expected.type()))
+    return tune::relative_error(
+        tune::compare_on_host(expected.type(), actual.data(), expected.data(), expected.size()));
   const std::size_t width = size_of(expected.type());
   const Tensor got = actual.converted(expected.type());
   double differing = 0;

@@ -8,7 +8,7 @@
 #include "engine/samples.h"
 #include "inspect/runner.h"
 #include "support/element.h"
-#include "tune/test_bench.h"
+#include "tune/tolerance.h"
 
 namespace kiln::inspect {
 namespace {
@@ -135,9 +135,9 @@ LayerChecker::StepRecord LayerChecker::check(const engine::Layer& layer, std::sp
   }
   // Where sums cancel, no kernel can keep its relative error small.
   if (launch.has_wrong_kernel()) {
-    launch.kernel_tolerance =
-        std::max(launch.kernel_tolerance,
-                 sensitivity(problem, operands, launch.kernel_tolerance / 2, workspace.sizes));
+    const double moved = sensitivity(problem, operands, launch.kernel_tolerance / 2, workspace.sizes);
+    launch.is_ill_conditioned = moved > launch.kernel_tolerance;
+    if (launch.is_ill_conditioned) launch.kernel_tolerance = moved;
   }
   const auto badness = [](const Verification::Layer& each) {
     return std::pair(each.has_wrong_kernel(), each.kernel_error);

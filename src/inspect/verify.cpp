@@ -9,6 +9,7 @@
 #include "support/element.h"
 #include "support/error.h"
 #include "support/memory.h"
+#include "tune/tolerance.h"
 
 namespace kiln {
 namespace inspect {
@@ -36,47 +37,29 @@ double tolerance_of(const ir::Value* value) {
   return is_quantized ? kQuantizedTolerance : tolerance_of(value->element());
 }
 
-double tolerance_of(const fuse::Problem& problem) {
-  // TF32 has the significand of float16.
-  double loosest = problem.allow_tf32 ? tolerance_of(DataType::Float16) : 0;
-  for (const fuse::Operand& operand : problem.operands)
-    loosest = std::max(loosest, tolerance_of(operand.type));
-  for (const fuse::Problem& link : problem.links) loosest = std::max(loosest, tolerance_of(link));
-  return loosest;
-}
-
-double tolerance_of(const engine::Program& program) {
+double tolerance_of(const engine::CompiledProfile& profile) {
   double loosest = 0;
-  for (const engine::Segment& segment : program.segments) {
-    for (const auto& layer : segment.layers) {
-      if (const auto* fused = dynamic_cast<const engine::Layer*>(layer.get()))
-        loosest = std::max(loosest, tolerance_of(fused->problem()));
-    }
-    if (!segment.host_step) continue;
-    for (const engine::Program& region : segment.host_step->regions)
-      loosest = std::max(loosest, tolerance_of(region));
-  }
+  for (const engine::Layer* layer : profile.layers())
+    loosest = std::max(loosest, tune::loosest_tolerance(layer->problem(), tolerance_of));
   return loosest;
 }
 
-double largest_finite(const Tensor& tensor) {
+struct Census {
+  std::int64_t finite = 0;
+  std::int64_t nans = 0;
+  double largest_finite = 0;
+};
+
+Census census_of(const Tensor& tensor) {
   const Tensor wide = tensor.converted(DataType::Float64);
-  double largest = 0;
+  Census census;
   for (const double value : wide.values<double>()) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+    if (std::isnan(value)) ++census.nans;
+    if (!std::isfinite(value)) continue;
+    ++census.finite;
+    census.largest_finite = std::max(census.largest_finite, std::abs(value));
   }
-  return largest;
-}
-
-std::int64_t count_finite(const Tensor& tensor) {
-  const Tensor wide = tensor.converted(DataType::Float64);
-  return std::ranges::count_if(wide.values<double>(), [](double value) { return std::isfinite(value); });
-}
-
-bool is_all_nan(const Tensor& tensor) {
-  const Tensor wide = tensor.converted(DataType::Float64);
-  return wide.size() > 0 &&
-         std::ranges::all_of(wide.values<double>(), [](double value) { return std::isnan(value); });
+  return census;
 }
 
 /// What the reference shows of something that a step wrote.
@@ -97,14 +80,15 @@ Comparison compare(const Written& written, const Tensor& reference) {
   const Tensor expected = written.part_of(reference);
   const double drift = error_between(written.values, expected);
   if (!std::isinf(drift)) return {drift};
-  const double largest = largest_finite(expected);
-  if (written.values.type() == DataType::Float16 && largest > kLargestFloat16)
-    return {drift, kiln::format("it overflows float16, as the reference reaches {:.3g} there", largest)};
-  const std::int64_t finite = count_finite(written.values);
-  if (finite == count_finite(expected)) return {drift};
+  const Census wanted = census_of(expected);
+  if (written.values.type() == DataType::Float16 && wanted.largest_finite > kLargestFloat16)
+    return {drift, kiln::format("it overflows float16, as the reference reaches {:.3g} there",
+                                wanted.largest_finite)};
+  const std::int64_t finite = census_of(written.values).finite;
+  if (finite == wanted.finite) return {drift};
   return {
       drift,
-      finite < count_finite(expected)
+      finite < wanted.finite
           ? "it gives NaN or infinity where the reference does not"
           : "the reference gives NaN or infinity where it does not, as when a model overflows its own types"};
 }
@@ -117,7 +101,7 @@ class Verifier {
         graph_(Engine::Impl::of(engine).blueprint.profiles[static_cast<std::size_t>(options.profile)].graph),
         runner_(engine, options.profile, options.inputs),
         checker_(profile_),
-        default_tolerance_(tolerance_of(profile_.program)) {}
+        default_tolerance_(tolerance_of(profile_)) {}
 
   Verification run() && {
     runner_.run(&checker_);
@@ -137,7 +121,7 @@ class Verifier {
       const auto& [name, error] = result_.outputs.emplace_back(Verification::Output{
           profile_.signature.outputs()[i].name, std::max(error_of(stepped[i]), error_of(ordinary[i]))});
       judge(kiln::format("the output '{}'", name), error, profile_.program.outputs[i]);
-      if (is_all_nan(expected[i])) {
+      if (expected[i].size() > 0 && census_of(expected[i]).nans == expected[i].size()) {
         result_.explanation = kiln::format(
             "the output '{}' is all NaN in the reference, so these inputs check nothing; give inputs that "
             "suit the model",
@@ -259,6 +243,12 @@ class Verifier {
     }
     for (const Written& written : checker_.records[position].writes) {
       if (const std::string& cause = comparisons_.at(&written).cause; !cause.empty()) return cause;
+    }
+    if (layer.is_ill_conditioned) {
+      return kiln::format(
+          "on the same inputs, its kernel differs from the reference by {:.3g}, but rounding those inputs "
+          "moves the reference by {:.3g}, as where a sum cancels",
+          *layer.kernel_error, layer.kernel_tolerance);
     }
     return kiln::format(
         "its error is {:.3g} with no kernel at fault, so it rounds too coarsely or magnifies the rounding "

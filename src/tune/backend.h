@@ -75,7 +75,8 @@ class CodeArchive {
                                                  const std::function<std::vector<std::byte>()>& compile) = 0;
 };
 
-/// How far an output is from the expected one. Equal infinities agree, and so do two NaNs.
+/// How far an output is from the expected one. Equal infinities agree, and so do two NaNs. Both
+/// sums may have one factor in common, which keeps them in range.
 struct Difference {
   double squared_error = 0;
   /// Of the finite expected elements.

@@ -1,15 +1,15 @@
 #include "tune/test_bench.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 #include "support/arithmetic.h"
 #include "support/element.h"
 #include "support/error.h"
 #include "support/hash.h"
+#include "tune/difference.h"
+#include "tune/tolerance.h"
 
 namespace kiln::tune {
 namespace {
@@ -54,70 +54,7 @@ std::byte* at(const DeviceMemory& memory, std::size_t offset) {
   return static_cast<std::byte*>(memory.data()) + offset;
 }
 
-double tolerance(DataType type) {
-  switch (type) {
-    case DataType::Float64: return 1e-10;
-    case DataType::Float32: return 1e-4;
-    case DataType::Float16: return 4e-3;
-    case DataType::BFloat16:
-    case DataType::Float8: return 3e-2;
-    default: return 0;
-  }
-}
-
-/// Whether the epilogue turns the anchor's result into steps, as a quantisation or a threshold does.
-bool makes_steps(const fuse::ScalarProgram& epilogue) {
-  using enum ir::ScalarFn;
-  using Kind = fuse::Instruction::Kind;
-  std::vector<bool> from_anchor;
-  const auto follows_anchor = [&](fuse::Register value) {
-    return value != fuse::kNoRegister && from_anchor[value];
-  };
-  for (const fuse::Instruction& instruction : epilogue.instructions) {
-    const auto& arguments = instruction.arguments;
-    from_anchor.push_back(instruction.kind == Kind::AnchorResult ||
-                          std::ranges::any_of(arguments, follows_anchor));
-    if (!from_anchor.back() || instruction.kind != Kind::Apply) continue;
-    const ir::ScalarFn fn = instruction.fn;
-    if (fn == Quantize || fn == EncodeFloat8 || fn == Floor || fn == Ceil || fn == Round || fn == Sign ||
-        fn == Rem)
-      return true;
-    if (fn == Cast && is_float(instruction.type) != is_float(epilogue.instructions[arguments[0]].type))
-      return true;
-    if (fn == Select && !follows_anchor(arguments[1]) && !follows_anchor(arguments[2])) return true;
-  }
-  return false;
-}
-
 }  // namespace
-
-double tolerance(const fuse::Problem& problem) {
-  // Which of several updates wins is unspecified, and the made-up indices collide.
-  const auto* scatter = problem.anchor_as<ir::Scatter>();
-  if (scatter != nullptr && scatter->combine == ir::Combine::Replace) {
-    return std::numeric_limits<double>::infinity();
-  }
-  double loosest = 0;
-  for (const fuse::Problem& link : problem.links) loosest = std::max(loosest, tolerance(link));
-  if (!problem.links.empty()) return loosest;
-  bool has_steps = makes_steps(problem.epilogue);
-  for (const fuse::Operand& operand : problem.operands) {
-    loosest = std::max(loosest, tolerance(operand.type));
-    has_steps |= operand.role == Role::Output && !is_float(operand.type);
-  }
-  for (const fuse::ScalarProgram* program : {&problem.prologue, &problem.epilogue}) {
-    for (const fuse::Instruction& instruction : program->instructions) {
-      loosest = std::max(loosest, tolerance(instruction.type));
-    }
-  }
-  // TF32 has the significand of float16.
-  const bool is_tf32 = problem.allow_tf32 && std::ranges::any_of(problem.inputs, [&](const fuse::View& view) {
-                         return problem.type_of(view) == DataType::Float32;
-                       });
-  if (is_tf32) loosest = std::max(loosest, tolerance(DataType::Float16));
-  // An error of e moves about that share of the elements across a threshold, each by a whole step.
-  return has_steps ? std::sqrt(loosest) : loosest;
-}
 
 void TestBench::set_problem(const fuse::Problem& problem, std::span<const Tensor> constants) {
   problem_ = &problem;
@@ -228,9 +165,7 @@ double TestBench::worst_relative_error(const DeviceMemory& expected) {
     const DataType type = operand.type == DataType::Bool ? DataType::UInt8 : operand.type;
     const Difference difference = backend_.compare(type, at(actual_, offsets_[i]), at(expected, offsets_[i]),
                                                    operand.size.evaluate(sizes_));
-    if (difference.squared_error == 0) continue;
-    const double error = std::sqrt(difference.squared_error / difference.squared_norm);
-    worst = std::isnan(error) ? std::numeric_limits<double>::infinity() : std::max(worst, error);
+    worst = std::max(worst, relative_error(difference));
   }
   return worst;
 }

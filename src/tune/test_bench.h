@@ -10,9 +10,6 @@
 
 namespace kiln::tune {
 
-/// The relative L2 distance within which two correct kernels for `problem` agree.
-double tolerance(const fuse::Problem& problem);
-
 /// Runs tactics on made-up inputs, and checks and times them. Its device memory serves problem after problem.
 class TestBench {
  public:

@@ -143,13 +143,17 @@ TEST_F(Drift, ThatDiesOutIsNotBlamed) {
 
 TEST_F(Drift, OfASumThatCancelsIsNoFaultOfItsKernel) {
   const Engine engine = compiled("input %x: float32[3]\n%y = reduce(%x) kind=sum axes=[0]\noutput %y");
-  const auto is_wrong_with = [&](float first) {
+  const auto verify_with = [&](float first) {
     break_launch(0, 1, 1.5F);
-    const Tensor x = Tensor::copy_of(DataType::Float32, {3}, std::vector{first, -1.0F, 1e-7F});
-    return verify(engine, {{{"x", x}}}).layers[0].has_wrong_kernel();
+    return verify(engine,
+                  {{{"x", Tensor::copy_of(DataType::Float32, {3}, std::vector{first, -1.0F, 1e-7F})}}});
   };
-  EXPECT_FALSE(is_wrong_with(1));
-  EXPECT_TRUE(is_wrong_with(2));
+  const Verification cancelling = verify_with(1);
+  EXPECT_FALSE(cancelling.layers[0].has_wrong_kernel());
+  EXPECT_TRUE(cancelling.layers[0].is_ill_conditioned);
+  EXPECT_THAT(cancelling.explanation, HasSubstr("as where a sum cancels"));
+  EXPECT_TRUE(verify_with(2).layers[0].has_wrong_kernel());
+  EXPECT_FALSE(verify_with(2).layers[0].is_ill_conditioned);
 }
 
 TEST_F(Drift, IsAllowedByTheLeastPreciseType) {

@@ -6,8 +6,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tune/difference.h"
 #include "tune/fake_backend.h"
 #include "tune/test_bench.h"
+#include "tune/tolerance.h"
 #include "tune/weight_budget.h"
 
 namespace kiln::tune {
@@ -367,6 +369,16 @@ TEST_F(TunerTest, MakesVariedInputsThatAreTheSameEveryTime) {
   }
   EXPECT_NEAR(sum / 200000, 0, 0.01);
   EXPECT_NEAR(squares / 200000, 1.0 / 3, 0.01);
+}
+
+TEST(Difference, IsTheSameAtEveryScaleOfFloat64) {
+  for (const double scale : {1.0, 1e170, 1e300, 1e-170, 1e-310}) {
+    const std::vector<double> expected = {3 * scale, 4 * scale, INFINITY};
+    const std::vector<double> actual = {3 * scale, 5 * scale, INFINITY};
+    EXPECT_NEAR(relative_error(compare_on_host(DataType::Float64, actual.data(), expected.data(), 3)), 0.2,
+                1e-9)
+        << scale;
+  }
 }
 
 TEST(Tolerance, FollowsTheLeastPreciseType) {

@@ -51,6 +51,12 @@ void verify_engine(const kiln::Engine& engine, const std::vector<NamedTensor>& i
       kiln::verify(engine, {by_name(inputs), options.shapes.used_profile, options.verify_tolerance});
   if (options.verbose || !result.passed) print_layer_errors(result);
   for (const kiln::Verification::Layer& layer : result.layers) {
+    if (layer.is_ill_conditioned) {
+      info(
+          "The kernel of '{}' is allowed an error of {:.3g}, as rounding its inputs moves the reference that "
+          "far",
+          layer.name, layer.kernel_tolerance);
+    }
     if (!layer.has_wrong_kernel()) continue;
     warn(
         "The kernel of '{}' differs from the reference by {:.3g} on the same inputs, where {:.3g} is allowed",
