@@ -30,6 +30,8 @@ Written read_whole(const engine::Program& program, BufferId buffer, const void* 
 /// moves by up to this share of itself.
 double sensitivity(const fuse::Problem& problem, const std::vector<Tensor>& operands, double share,
                    const Bindings& sizes) {
+  // Not those of made-up inputs.
+  constexpr std::uint64_t kNoiseSeed = std::uint64_t{1} << 32;
   std::vector<Tensor> moved = operands;
   for (std::size_t i = 0; i < moved.size(); ++i) {
     const Role role = problem.operands[i].role;
@@ -37,7 +39,7 @@ double sensitivity(const fuse::Problem& problem, const std::vector<Tensor>& oper
     if (role == Role::Output || role == Role::Internal) {
       moved[i] = Tensor::zeros(type, operands[i].shape());
     } else if (is_float(type)) {
-      Tensor values = random_floats(operands[i].shape()).converted(DataType::Float64);
+      Tensor values = random_floats(operands[i].shape(), kNoiseSeed + i).converted(DataType::Float64);
       const Tensor original = operands[i].converted(DataType::Float64);
       std::ranges::transform(original.values<double>(), values.values<double>(),
                              values.mutable_values<double>().begin(),

@@ -28,7 +28,7 @@ double seconds_of(const ir::Graph& probe, const Backend& backend, BuildOptions o
 double measure_bandwidth(const Backend& backend) {
   // 256 MiB, which is beyond the caches.
   const Extents shape = {1 << 14, 1 << 12};
-  const Tensor values = random_floats(shape);
+  const Tensor values = random_floats(shape, 0);
   double best = 0;
   for (const bool writes : {true, false}) {
     ir::Graph probe;
@@ -67,7 +67,7 @@ ir::Graph product_probe(const Arithmetic& arithmetic, std::int64_t side) {
   x = is_quantized(arithmetic.left)
           ? builder.quantize(builder.map(ir::ScalarFn::Mul, x, kByteRange), arithmetic.left)
           : builder.cast(x, arithmetic.left);
-  const Tensor weights = random_floats({side, side}, is_quantized(arithmetic.right) ? kByteRange : 1);
+  const Tensor weights = random_floats({side, side}, 1, is_quantized(arithmetic.right) ? kByteRange : 1);
   probe.add_output("y",
                    builder.add(ir::MatMul{}, {x, builder.constant(weights.converted(arithmetic.right))}));
   return probe;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/layer_timer.h"
+#include "support/hash.h"
 
 namespace kiln::inspect {
 namespace {
@@ -14,8 +15,8 @@ const Engine& runnable(const Engine& engine) {
 }
 
 /// 0 and 1 are safe as an index, and right for a mask.
-Tensor made_up(const TensorInfo& input) {
-  Tensor values = random_floats(input.opt);
+Tensor made_up(const TensorInfo& input, std::uint64_t seed) {
+  Tensor values = random_floats(input.opt, seed);
   if (!is_float(input.type)) {
     for (float& value : values.mutable_values<float>()) value = value < 0 ? 0 : 1;
   }
@@ -24,9 +25,9 @@ Tensor made_up(const TensorInfo& input) {
 
 }  // namespace
 
-Tensor random_floats(const Extents& shape, float scale) {
+Tensor random_floats(const Extents& shape, std::uint64_t seed, float scale) {
   // A linear congruence, as the probes of a device want tens of millions.
-  std::uint64_t state = 1;
+  std::uint64_t state = hash_combine(1, seed);
   Tensor values(DataType::Float32, shape);
   for (float& value : values.mutable_values<float>()) {
     state = state * 6364136223846793005ULL + 1442695040888963407ULL;
@@ -53,7 +54,8 @@ Runner::Runner(const Engine& engine, int profile, TensorMap inputs)
       executor_(profile_.program, profile_.signature, *Engine::Impl::of(engine).backend) {
   const engine::Signature& signature = profile_.signature;
   if (inputs.empty()) {
-    for (const TensorInfo& input : signature.inputs()) inputs.emplace(input.name, made_up(input));
+    for (const TensorInfo& input : signature.inputs())
+      inputs.emplace(input.name, made_up(input, inputs.size()));
   }
   engine::Workspace& workspace = executor_.workspace();
   workspace.stream = *stream_;

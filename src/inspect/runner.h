@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -9,8 +10,8 @@
 
 namespace kiln::inspect {
 
-/// Seeded floats from -`scale` to `scale`, as float32.
-Tensor random_floats(const Extents& shape, float scale = 1);
+/// Seeded floats from -`scale` to `scale`, as float32. Different seeds give unrelated values.
+Tensor random_floats(const Extents& shape, std::uint64_t seed, float scale = 1);
 
 /// A copy of device memory, after the work in the workspace's stream.
 Tensor download(engine::Workspace& workspace, DataType type, Extents shape, const void* address);

@@ -156,6 +156,24 @@ TEST_F(Drift, OfASumThatCancelsIsNoFaultOfItsKernel) {
   EXPECT_FALSE(verify_with(2).layers[0].is_ill_conditioned);
 }
 
+constexpr const char* kDifference =
+    "input %a: float32[64]\ninput %b: float32[64]\n%y = sub(%a, %b)\noutput %y";
+
+TEST_F(Drift, IsSeenBetweenMadeUpInputsOfOneShape) {
+  const Engine engine = compiled(kDifference);
+  break_launch(0, 1, -1);
+  EXPECT_FALSE(verify(engine).passed);
+}
+
+TEST_F(Drift, OfTwoOperandsThatCancelIsNoFaultOfItsKernel) {
+  const Engine engine = compiled(kDifference);
+  const auto filled = [](float value) {
+    return Tensor::copy_of(DataType::Float32, {64}, std::vector(64, value));
+  };
+  break_launch(0, 1, 1.5F);
+  EXPECT_FALSE(verify(engine, {{{"a", filled(1)}, {"b", filled(1.00001F)}}}).layers[0].has_wrong_kernel());
+}
+
 TEST_F(Drift, IsAllowedByTheLeastPreciseType) {
   EXPECT_EQ(verify(compiled(kThreeProducts)).tolerance, 1e-4);
   const Verification half = verify(compiled(kThreeProducts, Precision::Float16));
