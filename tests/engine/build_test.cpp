@@ -140,5 +140,36 @@ TEST(Build, AgreesWithTheReferenceOnRandomGraphsOnAPretendGpu) {
   }
 }
 
+TEST(SizesBeyondMemory, DoNotKeepAnEngineFromServingSmallOnes) {
+  Network network;
+  const auto x = network.add_input("x", DataType::Float32, {"rows", 4});
+  const auto weights = network.add_constant(ramp({4, 4}));
+  network.mark_output(network.add("MatMul", {network.add("MatMul", {x, weights}), weights}), "y");
+  const TensorMap inputs = {{"x", ramp({2, 4})}};
+  BuildOptions options = {
+      .target = "cpu", .logger = {Severity::Error}, .disk_cache = DiskCacheOptions::off()};
+  const TensorMap expected = build(network, options).create_context().run(inputs);
+
+  const Extents vast = {std::int64_t{1} << 56, 4};
+  options.shapes["x"] = {{1, 4}, vast, vast};
+  options.workspace_limit = 1 << 20;
+  expect_near(build(network, options).create_context().run(inputs), expected);
+}
+
+TEST(SizesBeyondMemory, AreNoErrorWhenTheyAreOnlyGuessedForManyAxes) {
+  Network network;
+  const auto x = network.add_input("x", DataType::Float32, {2, 4});
+  const auto reshaped = network.add("Reshape", {x, network.add_input("shape", DataType::Int64, {12})});
+  network.mark_output(network.add("MatMul", {reshaped, network.add_constant(ramp({4, 3}))}), "y");
+  const Extents shape = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 4};
+  const TensorMap outputs =
+      build(network, {.target = "cpu", .disk_cache = DiskCacheOptions::off()})
+          .create_context()
+          .run({{"x", ramp({2, 4})}, {"shape", Tensor::copy_of(DataType::Int64, {12}, shape)}});
+  expect_near({{"y", outputs.at("y").reshaped({2, 3})}},
+              reference("input %x: float32[2,4]\ninput %w: float32[4,3]\n%y = matmul(%x, %w)\noutput %y",
+                        {{"x", ramp({2, 4})}, {"w", ramp({4, 3})}}));
+}
+
 }  // namespace
 }  // namespace kiln::engine
