@@ -19,7 +19,7 @@ struct ReportOptions {
   int profile = 0;
   /// Otherwise nothing is run, and the page describes the tuned shapes. So it does for an engine that lacks
   /// its device or its weights.
-  bool is_timed = true;
+  bool timed = true;
   std::string title;
   Logger logger;
 };
@@ -28,8 +28,13 @@ struct ReportOptions {
 /// device's measured peaks, the memory plan, and the fusions that were not made.
 KILN_API std::string report(const Engine& engine, const ReportOptions& options = {});
 
+struct TraceOptions {
+  TensorMap inputs;
+  int profile = 0;
+};
+
 /// A Perfetto trace of the layers of a few inferences.
-KILN_API std::vector<std::byte> trace(const Engine& engine, const TensorMap& inputs = {}, int profile = 0);
+KILN_API std::vector<std::byte> trace(const Engine& engine, const TraceOptions& options = {});
 
 struct VerifyOptions {
   TensorMap inputs;
@@ -52,8 +57,11 @@ struct Verification {
     std::optional<double> drift;
     /// Against its evaluation of this layer alone, on the inputs that the kernel had.
     std::optional<double> kernel_error;
-    /// That to which the tuner holds the layer's tactics, or more where rounding its inputs would do more.
+    /// That to which the tuner holds the layer's tactics, unless the layer is ill-conditioned.
     double kernel_tolerance = 0;
+    /// The kernel's error is over the tuner's tolerance, but rounding its inputs moves the reference by more
+    /// than that too. `kernel_tolerance` is then how far.
+    bool is_ill_conditioned = false;
 
     bool has_wrong_kernel() const { return kernel_error > kernel_tolerance; }
   };

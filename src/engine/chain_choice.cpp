@@ -7,6 +7,7 @@
 #include "engine/program.h"
 #include "fuse/chain.h"
 #include "support/log.h"
+#include "tune/size_limit.h"
 
 namespace kiln::engine {
 namespace {
@@ -21,8 +22,7 @@ class Entries {
   std::size_t add(const fuse::Layer& fused, std::vector<std::size_t> links = {}) {
     std::vector<Tensor> constants;
     for (const fuse::BufferId buffer : fused.buffers) constants.push_back(schedule_.buffers[buffer].value);
-    Layer& layer = layers_.emplace_back(0, name_after(fused.sources, "chain"), fused.problem, fused.buffers,
-                                        std::move(constants));
+    Layer& layer = layers_.emplace_back(0, name_after(fused.sources, "chain"), fused, std::move(constants));
     if (specialises_) layer.specialise(sizes_);
     tasks_.push_back({layer.name(), &layer.preferred_problem(), layer.constants(), true, std::move(links)});
     return tasks_.size() - 1;
@@ -44,7 +44,7 @@ bool is_contender(const fuse::Problem& chain, const tune::Backend& backend, cons
     return operand.size.try_evaluate(sizes).value_or(0) > 0;
   };
   return std::ranges::all_of(chain.operands, has_elements) &&
-         backend.shortlist(chain, sizes).front() != backend.plain_tactic(chain);
+         tune::bounded_shortlist(backend, chain, sizes).front() != backend.plain_tactic(chain);
 }
 
 /// Says why the links of `chains` are apart, should they stay so. It replaces the earlier reasons.

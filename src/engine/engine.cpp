@@ -4,6 +4,7 @@
 
 #include "engine/engine_file.h"
 #include "engine/engine_impl.h"
+#include "engine/layer_reasons.h"
 #include "engine/target.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -37,7 +38,7 @@ std::size_t total_size(std::span<const engine::Bytes> pieces) {
 Engine engine::restore(Blueprint blueprint, std::shared_ptr<tune::Backend> backend, const Logger& logger) {
   borrow_decisions(blueprint.decisions, *backend, logger);
   const tune::TuneOptions options{.may_time = false, .logger = logger};
-  return Engine(std::make_shared<Engine::Impl>(std::move(blueprint), std::move(backend), options));
+  return Engine::Impl::make(std::move(blueprint), std::move(backend), options);
 }
 
 Engine::Engine(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
@@ -86,11 +87,13 @@ const std::vector<TensorInfo>& Engine::outputs(int profile) const {
   return impl_->profile(profile).signature.outputs();
 }
 
-std::vector<LayerInfo> Engine::layers(int profile) const { return impl_->profile(profile).steps; }
+std::vector<LayerInfo> Engine::layers(int profile) const {
+  return reporting_lack_of_memory([&] { return engine::explained_steps(*impl_, profile); });
+}
 
 MemoryUse Engine::memory_use(int profile) const { return impl_->profile(profile).memory_use(); }
 
-Device Engine::device() const { return Device(impl_->backend); }
+Device Engine::device() const { return impl_->backend->as_device(); }
 
 const Metadata& Engine::metadata() const { return impl_->blueprint.metadata; }
 

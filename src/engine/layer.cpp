@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "tune/size_limit.h"
 
 namespace kiln::engine {
 
@@ -13,11 +14,11 @@ std::string name_after(const std::vector<std::string>& sources, std::string_view
   return sources.empty() ? std::string(kind) : join(sources, " + ");
 }
 
-Layer::Layer(std::size_t number, std::string name, fuse::Problem problem, std::vector<fuse::BufferId> buffers,
-             std::vector<Tensor> constants)
-    : SegmentLayer(number, std::move(name), std::move(buffers), fuse::symbols_of(problem)),
+Layer::Layer(std::size_t number, std::string name, fuse::Layer fused, std::vector<Tensor> constants)
+    : SegmentLayer(number, std::move(name), std::move(fused.buffers), fuse::symbols_of(fused.problem)),
+      anchor_(fused.anchor),
       constants_(std::move(constants)),
-      general_{std::move(problem), {}, nullptr} {}
+      general_{std::move(fused.problem), {}, nullptr} {}
 
 bool Layer::has_work(const Bindings& sizes) const {
   return std::ranges::any_of(problem().operands, [&](const fuse::Operand& operand) {
@@ -37,7 +38,7 @@ void Layer::set_tactics(const tune::Backend& backend, const tune::Decision& deci
   if (!specialised_) return;
   specialised_->tactics = decision;
   if (!backend.supports(problem(), decision.own))
-    general_.tactics.own = backend.shortlist(problem(), preferred_sizes).front();
+    general_.tactics.own = tune::bounded_shortlist(backend, problem(), preferred_sizes).front();
   if (decision.vendor && !backend.supports(problem(), *decision.vendor)) general_.tactics.vendor.reset();
 }
 

@@ -8,7 +8,7 @@
 #include "engine/samples.h"
 #include "inspect/runner.h"
 #include "support/element.h"
-#include "tune/test_bench.h"
+#include "tune/tolerance.h"
 
 namespace kiln::inspect {
 namespace {
@@ -30,6 +30,8 @@ Written read_whole(const engine::Program& program, BufferId buffer, const void* 
 /// moves by up to this share of itself.
 double sensitivity(const fuse::Problem& problem, const std::vector<Tensor>& operands, double share,
                    const Bindings& sizes) {
+  // Not those of made-up inputs.
+  constexpr std::uint64_t kNoiseSeed = std::uint64_t{1} << 32;
   std::vector<Tensor> moved = operands;
   for (std::size_t i = 0; i < moved.size(); ++i) {
     const Role role = problem.operands[i].role;
@@ -37,7 +39,7 @@ double sensitivity(const fuse::Problem& problem, const std::vector<Tensor>& oper
     if (role == Role::Output || role == Role::Internal) {
       moved[i] = Tensor::zeros(type, operands[i].shape());
     } else if (is_float(type)) {
-      Tensor values = random_floats(operands[i].shape()).converted(DataType::Float64);
+      Tensor values = random_floats(operands[i].shape(), kNoiseSeed + i).converted(DataType::Float64);
       const Tensor original = operands[i].converted(DataType::Float64);
       std::ranges::transform(original.values<double>(), values.values<double>(),
                              values.mutable_values<double>().begin(),
@@ -135,9 +137,9 @@ LayerChecker::StepRecord LayerChecker::check(const engine::Layer& layer, std::sp
   }
   // Where sums cancel, no kernel can keep its relative error small.
   if (launch.has_wrong_kernel()) {
-    launch.kernel_tolerance =
-        std::max(launch.kernel_tolerance,
-                 sensitivity(problem, operands, launch.kernel_tolerance / 2, workspace.sizes));
+    const double moved = sensitivity(problem, operands, launch.kernel_tolerance / 2, workspace.sizes);
+    launch.is_ill_conditioned = moved > launch.kernel_tolerance;
+    if (launch.is_ill_conditioned) launch.kernel_tolerance = moved;
   }
   const auto badness = [](const Verification::Layer& each) {
     return std::pair(each.has_wrong_kernel(), each.kernel_error);

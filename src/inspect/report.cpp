@@ -80,17 +80,17 @@ Json describe_layer(const LayerInfo& info, const Survey::Step& step, const Surve
 }
 
 Json describe_engine(const Engine& engine, const Survey& survey, const ReportOptions& options) {
-  const engine::CompiledProfile& profile = engine.impl()->profile(options.profile);
+  const std::vector<LayerInfo> layers = engine.layers(options.profile);
   Json data = {{"title", as_utf8(options.title)},
                {"version", version()},
                {"device", as_utf8(engine.device().description())},
                {"profile", options.profile},
-               {"weightBytes", profile.memory_use().weights},
+               {"weightBytes", Engine::Impl::of(engine).profile(options.profile).weight_bytes()},
                {"layers", Json::array()},
                {"tensors", Json::array()},
                {"blocks", Json::array()}};
   for (std::size_t i = 0; i < survey.steps.size(); ++i)
-    data["layers"].push_back(describe_layer(profile.steps[i], survey.steps[i], survey));
+    data["layers"].push_back(describe_layer(layers[i], survey.steps[i], survey));
   for (const Survey::Tensor& tensor : survey.tensors) {
     data["tensors"].push_back({{"name", as_utf8(tensor.name)},
                                {"type", as_utf8(ir::to_string(tensor.type))},
@@ -134,7 +134,8 @@ Json measure(const Engine& engine, const ReportOptions& options) {
     if (step.arithmetic && step.launches > 0) arithmetics.insert(*step.arithmetic);
   }
   Json data = describe_engine(engine, found, options);
-  add_times(data, found, samples, measure_peaks(engine.impl()->backend, arithmetics, options.logger));
+  add_times(data, found, samples,
+            measure_peaks(Engine::Impl::of(engine).backend, arithmetics, options.logger));
   return data;
 }
 
@@ -153,7 +154,7 @@ std::string as_script_text(const Json& data) {
 std::string report(const Engine& engine, const ReportOptions& options) {
   using namespace inspect;
   return reporting_lack_of_memory([&] {
-    const bool runs = options.is_timed && engine.device().is_present() && !engine.lacks_weights();
+    const bool runs = options.timed && engine.device().is_present() && !engine.lacks_weights();
     const Json data = runs ? measure(engine, options)
                            : describe_engine(engine, survey(engine, options.profile, nullptr), options);
     std::string page(page_template());

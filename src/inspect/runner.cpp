@@ -4,18 +4,19 @@
 #include <utility>
 
 #include "engine/layer_timer.h"
+#include "support/hash.h"
 
 namespace kiln::inspect {
 namespace {
 
-std::shared_ptr<const Engine::Impl> runnable(const Engine& engine) {
-  engine.impl()->require_runnable();
-  return engine.impl();
+const Engine& runnable(const Engine& engine) {
+  Engine::Impl::of(engine).require_runnable();
+  return engine;
 }
 
 /// 0 and 1 are safe as an index, and right for a mask.
-Tensor made_up(const TensorInfo& input) {
-  Tensor values = random_floats(input.opt);
+Tensor made_up(const TensorInfo& input, std::uint64_t seed) {
+  Tensor values = random_floats(input.opt, seed);
   if (!is_float(input.type)) {
     for (float& value : values.mutable_values<float>()) value = value < 0 ? 0 : 1;
   }
@@ -24,9 +25,9 @@ Tensor made_up(const TensorInfo& input) {
 
 }  // namespace
 
-Tensor random_floats(const Extents& shape, float scale) {
+Tensor random_floats(const Extents& shape, std::uint64_t seed, float scale) {
   // A linear congruence, as the probes of a device want tens of millions.
-  std::uint64_t state = 1;
+  std::uint64_t state = hash_combine(1, seed);
   Tensor values(DataType::Float32, shape);
   for (float& value : values.mutable_values<float>()) {
     state = state * 6364136223846793005ULL + 1442695040888963407ULL;
@@ -44,16 +45,17 @@ Tensor download(engine::Workspace& workspace, DataType type, Extents shape, cons
 
 Runner::Runner(const Engine& engine, int profile, TensorMap inputs)
     : engine_(runnable(engine)),
-      profile_(engine_->profile(profile)),
-      stream_(engine_->backend->create_stream()),
+      profile_(Engine::Impl::of(engine).profile(profile)),
+      stream_(engine.device().create_stream()),
       inputs_(profile_.signature.inputs().size()),
       device_inputs_(inputs_.size()),
       arguments_(inputs_.size()),
       outputs_(profile_.signature.outputs().size()),
-      executor_(profile_.program, profile_.signature, *engine_->backend) {
+      executor_(profile_.program, profile_.signature, *Engine::Impl::of(engine).backend) {
   const engine::Signature& signature = profile_.signature;
   if (inputs.empty()) {
-    for (const TensorInfo& input : signature.inputs()) inputs.emplace(input.name, made_up(input));
+    for (const TensorInfo& input : signature.inputs())
+      inputs.emplace(input.name, made_up(input, inputs.size()));
   }
   engine::Workspace& workspace = executor_.workspace();
   workspace.stream = *stream_;
@@ -80,7 +82,7 @@ Runner::Samples Runner::time(double seconds) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t kLeastRounds = 3;
   constexpr std::size_t kMostRounds = 100;
-  tune::Backend& backend = *engine_->backend;
+  tune::Backend& backend = executor_.workspace().backend;
   const auto before = backend.create_event();
   const auto after = backend.create_event();
   engine::LayerTimer timer;

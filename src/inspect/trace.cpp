@@ -114,7 +114,7 @@ std::vector<std::byte> write_trace(const Engine& engine, const TensorMap& inputs
     inferences.push_back(timer.take());
   }
 
-  const std::vector<LayerInfo>& layers = engine.impl()->profile(profile).steps;
+  const std::vector<LayerInfo>& layers = Engine::Impl::of(engine).profile(profile).steps;
   TraceWriter writer(engine.device().description());
   for (const std::vector<engine::StepTime>& times : inferences) {
     if (times.empty()) continue;
@@ -132,8 +132,9 @@ std::vector<std::byte> write_trace(const Engine& engine, const TensorMap& inputs
 }  // namespace
 }  // namespace inspect
 
-std::vector<std::byte> trace(const Engine& engine, const TensorMap& inputs, int profile) {
-  return reporting_lack_of_memory([&] { return inspect::write_trace(engine, inputs, profile); });
+std::vector<std::byte> trace(const Engine& engine, const TraceOptions& options) {
+  return reporting_lack_of_memory(
+      [&] { return inspect::write_trace(engine, options.inputs, options.profile); });
 }
 
 }  // namespace kiln

@@ -75,7 +75,8 @@ class CodeArchive {
                                                  const std::function<std::vector<std::byte>()>& compile) = 0;
 };
 
-/// How far an output is from the expected one. Equal infinities agree, and so do two NaNs.
+/// How far an output is from the expected one. Equal infinities agree, and so do two NaNs. Both
+/// sums may have one factor in common, which keeps them in range.
 struct Difference {
   double squared_error = 0;
   /// Of the finite expected elements.
@@ -89,6 +90,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
   // ---- The device
 
+  /// As the public API shows it.
+  Device as_device() { return Device(shared_from_this()); }
   virtual bool is_gpu() const = 0;
   /// False for a GPU that is only compiled for. It has no memory, and its kernels neither run nor are timed.
   virtual bool is_present() const { return true; }
@@ -104,7 +107,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
   /// Accepts every legal problem at every size.
   virtual Tactic plain_tactic(const fuse::Problem& problem) const = 0;
-  /// The tactics worth timing at `sizes`, the likeliest winner first. Never empty.
+  /// The tactics worth timing at `sizes`, the likeliest winner first. Never empty. The problem must not be
+  /// beyond memory (tune/size_limit.h).
   virtual std::vector<Tactic> shortlist(const fuse::Problem& problem, const Bindings& sizes) const = 0;
   /// More that are worth timing, from libraries that the machine which loads an engine may lack.
   virtual std::vector<Tactic> vendor_shortlist(const fuse::Problem& /*problem*/,

@@ -6,8 +6,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tune/difference.h"
 #include "tune/fake_backend.h"
 #include "tune/test_bench.h"
+#include "tune/tolerance.h"
 #include "tune/weight_budget.h"
 
 namespace kiln::tune {
@@ -79,6 +81,13 @@ TEST_F(TunerTest, ChoosesTheFastestAndLogsEachTime) {
   EXPECT_THAT(choose({problem_of(100)}), ElementsAre("fast"));
   EXPECT_THAT(details, Contains(AllOf(HasSubstr("20.00 us"), HasSubstr("slow(us=20)"))));
   EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(TunerTest, GivesAProblemBeyondAnyMemoryThePlainTactic) {
+  const Dim n = Dim::symbol("n");
+  EXPECT_THAT(choose({problem_of(n), problem_of(n * n)}, {{"n", std::int64_t{1} << 45}}),
+              ElementsAre("plain", "plain"));
+  EXPECT_THAT(backend.timed, IsEmpty());
 }
 
 TEST_F(TunerTest, ChoosesAVendorTacticOnlyIfItWinsByAMargin) {
@@ -360,6 +369,16 @@ TEST_F(TunerTest, MakesVariedInputsThatAreTheSameEveryTime) {
   }
   EXPECT_NEAR(sum / 200000, 0, 0.01);
   EXPECT_NEAR(squares / 200000, 1.0 / 3, 0.01);
+}
+
+TEST(Difference, IsTheSameAtEveryScaleOfFloat64) {
+  for (const double scale : {1.0, 1e170, 1e300, 1e-170, 1e-310}) {
+    const std::vector<double> expected = {3 * scale, 4 * scale, INFINITY};
+    const std::vector<double> actual = {3 * scale, 5 * scale, INFINITY};
+    EXPECT_NEAR(relative_error(compare_on_host(DataType::Float64, actual.data(), expected.data(), 3)), 0.2,
+                1e-9)
+        << scale;
+  }
 }
 
 TEST(Tolerance, FollowsTheLeastPreciseType) {
