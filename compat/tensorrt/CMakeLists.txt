@@ -6,7 +6,7 @@ add_library(kiln::nvinfer ALIAS nvinfer)
 set(include_dir ${CMAKE_INSTALL_INCLUDEDIR}/kiln-tensorrt)
 target_include_directories(nvinfer PRIVATE src
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${include_dir}>)
-target_link_libraries(nvinfer PRIVATE kiln::kiln headers::fmt headers::json ${CMAKE_DL_LIBS})
+target_link_libraries(nvinfer PRIVATE kiln::kiln headers::fmt headers::json headers::xxhash ${CMAKE_DL_LIBS})
 target_link_options(nvinfer PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 kiln_enable_warnings(nvinfer)
 # Nearly all of it runs once a layer or less, so the time to compile it matters more than its speed.

@@ -158,6 +158,8 @@ class PluginField:
     ) -> None:
         self.name = name
         self.type = type
+        if isinstance(data, str):
+            data = data.encode()
         self.data = data if isinstance(data, bytes) else np.ascontiguousarray([] if data is None else data)
 
     @property

@@ -107,6 +107,21 @@ TEST_F(TensorRtPlugins, AV3OneMayFindItsOwnSizes) {
   }
 }
 
+TEST_F(TensorRtPlugins, AV3OneIsNotRunOnShapesThatItRefused) {
+  Session s;
+  ITensor* x = s.network->addInput("x", DataType::kFLOAT, {1, {Filter::kRefusedLength}});
+  Filter plugin(0);
+  s.mark(s.network->addPluginV3(&x, 1, nullptr, 0, plugin), "y");
+  const auto engine = own(s.builder->buildEngineWithConfig(*s.network, *s.config));
+  ASSERT_TRUE(engine) << s.logger.errors;
+  const auto context = own(engine->createExecutionContext());
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    s.logger.errors.clear();
+    EXPECT_THAT(infer(*context, {1, {Filter::kRefusedLength}}, {1}), ElementsAre());
+    EXPECT_THAT(s.logger.errors, HasSubstr("onShapeChange gave 1"));
+  }
+}
+
 TEST_F(TensorRtPlugins, CreatorsServeTheNodesOfNativeNetworks) {
   const PluginRegistrar<CreatorV2<DynamicScaling>> scaling;
   const PluginRegistrar<FilterCreator> filter;

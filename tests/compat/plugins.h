@@ -129,6 +129,8 @@ struct CreatorV2 final : CreatorOfOneFloat<IPluginCreator> {
 
 /// Gives the elements of a vector that exceed a threshold, and their number.
 struct Filter final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3OneRuntime {
+  static constexpr int64_t kRefusedLength = 1;
+
   explicit Filter(float value) : threshold(value) {}
 
   IPluginCapability* getCapabilityInterface(PluginCapabilityType type) noexcept override {
@@ -165,6 +167,7 @@ struct Filter final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3O
   }
   int32_t onShapeChange(const PluginTensorDesc* in, int32_t, const PluginTensorDesc*,
                         int32_t) noexcept override {
+    if (in[0].dims.d[0] == kRefusedLength) return 1;
     count = in[0].dims.d[0];
     return 0;
   }

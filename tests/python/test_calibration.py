@@ -279,7 +279,7 @@ def int8_session(calibrator):
 def assert_is_quantised(engine):
     outputs, expected = infer(engine.create_execution_context(), UNSEEN), oracle(MODEL, UNSEEN)
     assert_close(outputs, expected, LIMITS["int8"])
-    assert "int8" in engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    assert "Int8" in engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
 
 
 @pytest.mark.parametrize(

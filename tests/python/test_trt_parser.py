@@ -174,3 +174,40 @@ def test_external_data_is_found_beside_the_path(tmp_path):
     small_models.assert_close(
         infer(s.engine().create_execution_context(), inputs), oracle(small_models.classifier(), inputs)
     )
+
+
+def scaled_product(weight=1, scale=2, limit=100, inner=1):
+    """clip(x * weight * scale) + inner, with each number in another kind of constant."""
+    branch = helper.make_graph(
+        [helper.make_node("Add", ["clipped", "inner"], ["sum"])],
+        "branch",
+        [],
+        [helper.make_empty_tensor_value_info("sum")],
+        [numpy_helper.from_array(np.full(100, inner, np.float32), "inner")],
+    )
+    nodes = [
+        helper.make_node("Constant", [], ["weight"], value=numpy_helper.from_array(np.float32([weight]))),
+        helper.make_node("Mul", ["x", "weight"], ["product"]),
+        helper.make_node("Mul", ["product", "scale"], ["scaled"]),
+        helper.make_node("Clip", ["scaled", "zero", "limit"], ["clipped"]),
+        helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch),
+    ]
+    scalars = {"scale": scale, "zero": 0, "limit": limit, "unused": weight}
+    vector = ("float32", [100])
+    constants = {name: np.float32(value) for name, value in scalars.items()}
+    return make_model(nodes, {"x": vector, "c": ("bool", [])}, {"y": vector}, constants)
+
+
+@pytest.mark.parametrize("fixed", ["scale", "limit", "inner"])
+def test_a_refit_refuses_a_model_whose_fixed_constants_differ(fixed):
+    s = Session()
+    s.parse(scaled_product())
+    s.config.set_flag(trt.BuilderFlag.REFIT)
+    engine = s.engine()
+    refitter = trt.Refitter(engine, s.log)
+    reader = trt.OnnxParserRefitter(refitter, s.log)
+    assert not reader.refit_from_bytes(scaled_product(weight=5, **{fixed: 7}))
+    assert f"'{fixed}' differs from the engine's" in reader.get_error(0).desc()
+    assert reader.refit_from_bytes(scaled_product(weight=3)) and refitter.refit_cuda_engine()
+    outputs = infer(engine.create_execution_context(), {"x": np.ones(100, np.float32), "c": np.array(True)})
+    assert_close(outputs["y"], np.full(100, 3 * 2 + 1))

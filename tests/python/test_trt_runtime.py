@@ -235,6 +235,36 @@ def test_a_listener_gets_the_debug_tensors(parsed):
     assert seen == {"pooled": (trt.float32, (2, 16, 1, 1))}
 
 
+def test_a_listener_gets_an_input_that_is_marked(s):
+    class Listener(trt.IDebugListener):
+        def process_debug_tensor(self, addr, location, type, shape, name, stream):
+            seen.append((name, addr, shape))
+
+    seen, x = [], s.input(random(2, 3), (-1, 3))
+    s.network.mark_debug(x)
+    context = s.engine(s.add("unary", x, trt.UnaryOperation.NEG)).create_execution_context()
+    context.set_debug_listener(Listener())
+    assert infer(context, s.inputs) is not None, s.log.errors
+    assert seen == [(x.name, context.get_tensor_address(x.name), (2, 3))]
+
+
+def test_the_inspector_spells_types_as_tensorrt_does(s):
+    s.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    engine = s.engine(s.add("unary", s.input(np.int32([1, 2])), trt.UnaryOperation.NEG))
+    layer = engine.create_engine_inspector().get_layer_information(0, trt.LayerInformationFormat.JSON)
+    assert json.loads(layer)["Outputs"][0]["Format/Datatype"] == "Int32"
+
+
+def test_the_name_of_a_converted_array_does_not_pass_to_other_weights(s):
+    x = s.input(random(1000))
+    assert s.network.set_weights_name(np.zeros(1000), "zeros")
+    y = s.add(
+        "elementwise", x, s.add("constant", (1000,), np.ones(1000), name="ones"), trt.ElementWiseOperation.SUM
+    )
+    s.config.set_flag(trt.BuilderFlag.REFIT)
+    assert trt.Refitter(s.engine(y), s.log).get_all_weights() == ["ones CONSTANT"]
+
+
 def test_the_profiler_and_the_inspector_name_the_same_layers(parsed):
     class Profiler(trt.IProfiler):
         def report_layer_time(self, layer_name, ms):
@@ -333,14 +363,16 @@ def test_streams_write_and_read_an_engine(parsed):
 
 def test_no_setting_is_silently_ignored(parsed):
     parsed.config.set_flag(trt.BuilderFlag.INT8)
-    parsed.config.max_aux_streams = 2
+    parsed.config.max_aux_streams = 0
+    parsed.config.avg_timing_iterations = 2
     parsed.config.default_device_type = trt.DeviceType.DLA
     assert "the DLA is not supported" in parsed.build_error()
     parsed.config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
     parsed.engine()
     assert "falls back" in parsed.log.at(trt.Logger.WARNING)
     assert "kINT8" in parsed.log.at(trt.Logger.WARNING)
-    assert "setMaxAuxStreams has no effect" in parsed.log.at(trt.Logger.INFO)
+    assert "setMaxAuxStreams is not supported" in parsed.log.at(trt.Logger.WARNING)
+    assert "setAvgTimingIterations has no effect" in parsed.log.at(trt.Logger.INFO)
 
 
 def test_the_manual_has_every_builder_flag():

@@ -39,3 +39,13 @@ def test_the_type_of_an_inner_tensor_is_not_set(s):
     assert y.dtype == trt.float32
     s.check(s.add("elementwise", y, y, trt.ElementWiseOperation.SUM), [3])
     assert "needs a Cast layer" in s.log.at(trt.ILogger.WARNING)
+
+
+def test_a_fill_keeps_a_parameter_that_was_set_as_another_type(s):
+    s.check(s.add("fill", (3,), trt.FillOperation.LINSPACE, alpha=5, to_type=trt.int64, beta=2), [5, 7, 9])
+    assert (s.layer.alpha, s.layer.beta) == (5, 2)
+
+
+def test_a_plugin_field_holds_text_as_utf8():
+    field = trt.PluginField("mode", "né", trt.PluginFieldType.CHAR)
+    assert (field.data, field.size) == (b"n\xc3\xa9", 3)

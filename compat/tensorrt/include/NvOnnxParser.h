@@ -77,7 +77,8 @@ class KILN_NVINFER_API IModelReader : public nvinfer1::IDestroyable {
   std::unique_ptr<State> mState;
 };
 
-/// The network keeps the weights, so the parser may be deleted first. A failed parse leaves it unchanged.
+/// The network keeps the weights, so the parser may be deleted first. A model with a faulty or unsupported
+/// node leaves the network unchanged.
 class KILN_NVINFER_API IParser final : public IModelReader {
  public:
   IParser(nvinfer1::INetworkDefinition& network, nvinfer1::ILogger& logger)

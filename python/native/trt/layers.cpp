@@ -251,7 +251,8 @@ void bind_reducing_layers(nb::module_& module) {
 /// Alpha or beta, as an integer or a float.
 void def_fill_parameter(LayerClass<IFillLayer>& fill, const char* name, bool is_alpha) {
   const auto get = [is_alpha](IFillLayer& self) {
-    if (self.isAlphaBetaInt64()) return nb::cast(is_alpha ? self.getAlphaInt64() : self.getBetaInt64());
+    if (is_alpha ? self.isAlphaInt64() : self.isBetaInt64())
+      return nb::cast(is_alpha ? self.getAlphaInt64() : self.getBetaInt64());
     return nb::cast(is_alpha ? self.getAlpha() : self.getBeta());
   };
   const auto set = [is_alpha](IFillLayer& self, nb::handle value) {

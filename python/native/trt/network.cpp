@@ -66,6 +66,11 @@ void def_layers_with_weights(nb::class_<Definition>& type) {
   type.def(
       "set_weights_name",
       [](Definition& self, Held values, const char* name) {
+        // The name goes with an address, which must not pass to other weights.
+        nb::find(self)
+            .attr("__dict__")
+            .attr("setdefault")("_named_weights", nb::list())
+            .attr("append")(nb::handle(static_cast<const PyObject*>(values.owner.get())));
         return self.setWeightsName(values.weights, name);
       },
       "weights"_a, "name"_a);

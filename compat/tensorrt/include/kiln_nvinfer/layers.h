@@ -324,19 +324,23 @@ class KILN_NVINFER_API IFillLayer final : public LayerOf<LayerType::kFILL> {
   KILN_SETTING_OR_INPUT(0, Dims, Dimensions, {});
   KILN_LAYER_SETTING(FillOperation, Operation, FillOperation::kLINSPACE);
   KILN_LAYER_SETTING(DataType, ToType, DataType::kFLOAT);
-  KILN_SETTING_WITH(void, double, Alpha, use(1, false), 0);
-  KILN_SETTING_WITH(void, double, Beta, use(2, false), 1);
-  KILN_SETTING_WITH(void, int64_t, AlphaInt64, use(1, true), 0);
-  KILN_SETTING_WITH(void, int64_t, BetaInt64, use(2, true), 1);
-  bool isAlphaBetaInt64() const noexcept { return mIsInt64; }
+  KILN_SETTING_WITH(void, double, Alpha, use(1, mIsAlphaInt64, false), 0);
+  KILN_SETTING_WITH(void, double, Beta, use(2, mIsBetaInt64, false), 1);
+  KILN_SETTING_WITH(void, int64_t, AlphaInt64, use(1, mIsAlphaInt64, true), 0);
+  KILN_SETTING_WITH(void, int64_t, BetaInt64, use(2, mIsBetaInt64, true), 1);
+  bool isAlphaBetaInt64() const noexcept { return mIsAlphaInt64 || mIsBetaInt64; }
+  /// TensorKiln's own: which of its two setters each parameter was last given by.
+  bool isAlphaInt64() const noexcept { return mIsAlphaInt64; }
+  bool isBetaInt64() const noexcept { return mIsBetaInt64; }
 
  private:
-  void use(int32_t insteadOfInput, bool isInt64) noexcept {
-    mIsInt64 = isInt64;
+  void use(int32_t insteadOfInput, bool& isInt64, bool value) noexcept {
+    isInt64 = value;
     clearInput(insteadOfInput);
   }
 
-  bool mIsInt64 = false;
+  bool mIsAlphaInt64 = false;
+  bool mIsBetaInt64 = false;
 };
 
 class KILN_NVINFER_API IAssertionLayer final : public LayerOf<LayerType::kASSERTION> {

@@ -38,7 +38,7 @@ class KILN_NVINFER_API INetworkDefinition final : public IReporting {
   void removeTensor(ITensor& tensor) noexcept;
   void markOutput(ITensor& tensor) noexcept;
   void unmarkOutput(ITensor& tensor) noexcept;
-  /// The same as markOutput: the values are written to device memory.
+  /// Refused, as no output can be in host memory.
   bool markOutputForShapes(ITensor& tensor) noexcept;
   bool unmarkOutputForShapes(ITensor& tensor) noexcept;
 

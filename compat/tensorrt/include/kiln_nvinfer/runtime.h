@@ -303,7 +303,8 @@ class KILN_NVINFER_API IRuntime final : public IReporting {
   std::string mTemporaryDirectory;
 };
 
-/// Weights must stay valid until the refit. Contexts of the engine use them from their next inference.
+/// Each refit reads all the weights that are set, so they must stay valid until they are unset or replaced.
+/// Contexts of the engine use them from their next inference.
 class KILN_NVINFER_API IRefitter final : public IReporting {
  public:
   struct State;

@@ -111,7 +111,6 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
   note(&Settings::getProfileStream, "setProfileStream", "tactics are timed in a stream of the builder's own");
   note(&Settings::getTilingOptimizationLevel, "setTilingOptimizationLevel", "tile sizes are always tuned");
   note(&Settings::getL2LimitForTiling, "setL2LimitForTiling", "tile sizes are always tuned");
-  note(&Settings::getMaxAuxStreams, "setMaxAuxStreams", "branches get streams of the context's own");
   note(&Settings::getHardwareCompatibilityLevel, "setHardwareCompatibilityLevel", kPortable);
   note(&Settings::getDLACore, "setDLACore", "no layer runs on the DLA");
   note(&Settings::getQuantizationFlags, "setQuantizationFlags", "ranges do not depend on fusion");
@@ -123,6 +122,8 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
     if (settings.getPreviewFeature(static_cast<PreviewFeature>(feature)))
       log.note_idle(text("Preview feature {}", feature), "there are no preview features");
   }
+  if (settings.getMaxAuxStreams() >= 0)
+    log.warn("setMaxAuxStreams is not supported: in a CUDA graph, branches get streams whatever the limit");
   if (settings.getInt8Calibrator() != nullptr && !settings.getFlag(kINT8))
     log.warn("The calibrator is not called, as kINT8 is not set");
   if (settings.getNbPluginsToSerialize() > 0)

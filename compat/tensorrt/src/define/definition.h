@@ -105,6 +105,8 @@ class Definition {
   std::map<const void*, std::string> weights_names;
   std::set<std::string> refittable_weights;
   std::vector<std::shared_ptr<const void>> weights_owners;
+  /// Those that a model to refit from must repeat, unless the engine has them as weights.
+  std::multimap<std::string, Tensor> parsed_constants;
   bool debugs_every_tensor = false;
   bool is_parsed = false;
   /// One that sees no batch axis.

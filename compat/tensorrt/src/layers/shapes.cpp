@@ -54,14 +54,16 @@ Name fill(const IFillLayer& layer, Writer& w) {
   const Name shape = w.has(0) ? w.in_as(0, Element::Int64) : w.list(to_extents(layer.getDimensions()));
   const auto rank =
       static_cast<int>(w.has(0) ? element_count(w.facts(0).shape) : layer.getDimensions().nbDims);
-  const bool is_whole = w.has(1) ? is_integer(w.type(1)) : layer.isAlphaBetaInt64() || is_integer(to.element);
+  const bool is_whole = w.has(1) ? is_integer(w.type(1))
+                                 : is_integer(to.element) || (layer.isAlphaInt64() && layer.isBetaInt64());
   const Element element = is_whole ? Element::Int64 : Element::Float32;
-  const auto parameter = [&](int input, double real, std::int64_t whole) {
+  const auto parameter = [&](int input, bool is_int64, double real, std::int64_t whole) {
     if (w.has(input)) return w.in_as(input, element);
-    return layer.isAlphaBetaInt64() ? w.cast(w.integer(whole), {element}) : w.scalar(element, real);
+    return is_int64 ? w.cast(w.integer(whole), {element}) : w.scalar(element, real);
   };
-  Name sum = w.as_scalar(parameter(1, layer.getAlpha(), layer.getAlphaInt64()));
-  const Name steps = w.op("Expand", {parameter(2, layer.getBeta(), layer.getBetaInt64()), w.list({rank})});
+  Name sum = w.as_scalar(parameter(1, layer.isAlphaInt64(), layer.getAlpha(), layer.getAlphaInt64()));
+  const Name step = parameter(2, layer.isBetaInt64(), layer.getBeta(), layer.getBetaInt64());
+  const Name steps = w.op("Expand", {step, w.list({rank})});
   for (int axis = 0; axis < rank; ++axis) {
     const Name positions = w.along(w.cast(w.range(w.entry(shape, axis)), {element}), axis, rank);
     sum = w.op("Add", {sum, w.op("Mul", {positions, w.entry(steps, axis)})});

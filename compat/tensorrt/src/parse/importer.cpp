@@ -1,15 +1,9 @@
 #include "parse/importer.h"
 
+#include "parse/constants.h"
+
 namespace kiln::trt {
 namespace {
-
-const Tensor* value_of_constant(const Layer& node) {
-  const auto value = node.attributes.find("value");
-  if (node.op != "Constant" || !node.domain.empty() || node.outputs.size() != 1 ||
-      value == node.attributes.end())
-    return nullptr;
-  return std::get_if<Tensor>(&value->second.value);
-}
 
 NativeType type_in(const Network& model, const std::string& name, Element element) {
   const auto narrow = model.narrow_types().find(name);
@@ -22,14 +16,6 @@ bool has_trt_type(const NativeType& type) {
 
 }  // namespace
 
-Network::Constants constants_of(const Network& model) {
-  Network::Constants constants = model.constants();
-  for (const Layer& node : model.layers()) {
-    if (const Tensor* value = value_of_constant(node)) constants.emplace(node.outputs.front(), *value);
-  }
-  return constants;
-}
-
 Importer::Importer(const Network& model, const std::shared_ptr<Definition>& definition)
     : model_(model), definition_(*definition), network_(definition) {
   for (const auto& [name, value] : constants_of(model))
@@ -41,6 +27,7 @@ void Importer::run() {
   add_inputs();
   for (const Layer* node : needed_layers(model_)) add_node(*node);
   add_outputs();
+  definition_.parsed_constants.merge(possibly_fixed_constants(model_));
 }
 
 const Tensor* Importer::constant(const std::string& name) const {

@@ -45,7 +45,4 @@ class Importer {
 /// Null, with nothing added but constants, where no layer stands for `node`.
 ILayer* convert(const Layer& node, Importer& importer);
 
-/// The initializers, and the values of Constant nodes.
-Network::Constants constants_of(const Network& model);
-
 }  // namespace kiln::trt

@@ -3,6 +3,8 @@
 
 #include "kiln/onnx.h"
 #include "kiln/plugin.h"
+#include "notes.h"
+#include "parse/constants.h"
 #include "parse/importer.h"
 #include "run/refitter_state.h"
 
@@ -12,6 +14,20 @@ using kiln::ErrorKind;
 using kiln::trt::reject;
 using kiln::trt::required;
 using kiln::trt::text;
+
+namespace {
+
+/// Otherwise the engine would mix the model's weights with constants of the one that it was built from.
+void check_fixed_constants(const kiln::Network& model, const nvinfer1::IRefitter::State& refitter) {
+  const kiln::Metadata& metadata = refitter.engine->metadata;
+  for (const auto& [name, digest] : kiln::trt::digests_of(kiln::trt::possibly_fixed_constants(model))) {
+    const auto built = metadata.find(kiln::trt::notes::kConstant + name);
+    if (built != metadata.end() && built->second != digest && !refitter.prototypes.contains(name))
+      reject("the model's '{}' differs from the engine's, and a refit cannot replace it; build again", name);
+  }
+}
+
+}  // namespace
 
 struct IModelReader::State {
   explicit State(nvinfer1::ILogger& logger) : log(logger) {}
@@ -23,11 +39,13 @@ struct IModelReader::State {
 
   void add_error(ErrorCode code, const std::string& description, std::string_view node_name) {
     log.write(nvinfer1::ILogger::Severity::kERROR, description);
-    int index = 0;
-    for (const kiln::Layer& node : model ? model->layers() : std::list<kiln::Layer>()) {
-      if (node.name == node_name)
-        return void(errors.emplace_back(code, description, index, node.name, node.op));
-      ++index;
+    if (model) {
+      int index = 0;
+      for (const kiln::Layer& node : model->layers()) {
+        if (node.name == node_name)
+          return void(errors.emplace_back(code, description, index, node.name, node.op));
+        ++index;
+      }
     }
     errors.emplace_back(code, description, -1, std::string(node_name), "");
   }
@@ -154,6 +172,7 @@ int64_t* IParser::getSubgraphNodes(int64_t index, int64_t& length) noexcept {
 bool IParserRefitter::refitModelProto() noexcept {
   return mState->attempt(ErrorCode::kREFIT_FAILED, [&] {
     const kiln::Network::Constants constants = kiln::trt::constants_of(mState->loaded());
+    check_fixed_constants(mState->loaded(), *mRefitter);
     auto given = mRefitter->given;
     for (const auto& [name, prototype] : mRefitter->prototypes) {
       const auto found = constants.find(name);

@@ -137,12 +137,15 @@ class AdapterV3 final : public Adapter {
       };
       if (!running || !is_same(inputs, in) || !is_same(call.outputs, out)) {
         in = to_ports(inputs);
-        out = to_ports(call.outputs);
-        if (!running || !findings_.workspace) running = attach(in, out);
-        check_status(
-            runtime_part(*running).onShapeChange(to_descs(in).data(), static_cast<std::int32_t>(in.size()),
-                                                 to_descs(out).data(), static_cast<std::int32_t>(out.size())),
-            "onShapeChange");
+        // If the plugin refuses these shapes, the next call must ask again.
+        out.clear();
+        Ports wanted = to_ports(call.outputs);
+        if (!running || !findings_.workspace) running = attach(in, wanted);
+        check_status(runtime_part(*running).onShapeChange(
+                         to_descs(in).data(), static_cast<std::int32_t>(in.size()), to_descs(wanted).data(),
+                         static_cast<std::int32_t>(wanted.size())),
+                     "onShapeChange");
+        out = std::move(wanted);
       }
       check_status(
           runtime_part(*running).enqueue(to_descs(in).data(), to_descs(out).data(),

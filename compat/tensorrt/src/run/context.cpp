@@ -185,13 +185,13 @@ void IExecutionContext::launch(cudaStream_t stream, cudaEvent_t inputConsumed, b
     const State::Slot& slot = mState->slot(tensor);
     const bool is_watched = slot.is_watched && mDebugListener != nullptr;
     if (slot.allocator == nullptr && !is_watched) continue;
-    const Dims shape = engine.to_caller(tensor.mode == TensorIOMode::kINPUT ? mState->shape_of(tensor)
-                                                                            : mState->written_shape(tensor));
+    const bool is_input = tensor.mode == TensorIOMode::kINPUT;
+    const Dims shape = engine.to_caller(is_input ? mState->shape_of(tensor) : mState->written_shape(tensor));
     if (slot.allocator != nullptr) slot.allocator->notifyShape(tensor.name.c_str(), shape);
     if (!is_watched) continue;
     const TensorLocation location = engine.device.is_gpu() ? TensorLocation::kDEVICE : TensorLocation::kHOST;
-    mDebugListener->processDebugTensor(slot.written, location, tensor.type, shape, tensor.name.c_str(),
-                                       stream);
+    mDebugListener->processDebugTensor(is_input ? slot.address : slot.written, location, tensor.type, shape,
+                                       tensor.name.c_str(), stream);
   }
   if (mProfiler != nullptr && mEnqueueEmitsProfile) reportToProfiler();
 }

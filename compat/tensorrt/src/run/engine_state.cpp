@@ -31,12 +31,13 @@ ICudaEngine::State::State(kiln::Engine built, const Log& origin)
   }
 }
 
-Binding& ICudaEngine::State::add_binding(const TensorInfo& info, TensorIOMode mode, std::size_t position) {
+void ICudaEngine::State::add_binding(const TensorInfo& info, TensorIOMode mode, std::size_t position) {
   Binding added{.name = info.name, .mode = mode, .position = position, .element = info.type};
   added.type = static_cast<DataType>(
       number(notes::kNarrowType + info.name, static_cast<int>(from_native({info.type}))));
   if (to_native(added.type).element != info.type)
     refuse("'{}' has the type {}, which TensorRT's interface lacks", info.name, to_string(info.type));
+  added.is_debug = mode == TensorIOMode::kNONE || metadata.contains(notes::kDebugBinding + info.name);
   added.layout = kiln::Layout::of(metadata, info.name);
   added.format_description = text("{} in the layout {}", to_native(added.type).name(), added.layout.name());
   Extents shape = info.shape;
@@ -50,7 +51,7 @@ Binding& ICudaEngine::State::add_binding(const TensorInfo& info, TensorIOMode mo
   }
   added.shape = added.layout.logical_shape(std::move(shape));
   to_caller(added.shape);
-  return bindings.emplace_back(std::move(added));
+  bindings.push_back(std::move(added));
 }
 
 void ICudaEngine::State::add_inputs() {
@@ -91,8 +92,7 @@ void ICudaEngine::State::add_outputs() {
   for (std::size_t position = 0; position < native_.outputs().size(); ++position) {
     const TensorInfo& info = native_.outputs()[position];
     const bool is_hidden = metadata.contains(notes::kDebugTensor + info.name);
-    add_binding(info, is_hidden ? TensorIOMode::kNONE : TensorIOMode::kOUTPUT, position).is_debug =
-        is_hidden || metadata.contains(notes::kDebugOutput + info.name);
+    add_binding(info, is_hidden ? TensorIOMode::kNONE : TensorIOMode::kOUTPUT, position);
   }
 }
 

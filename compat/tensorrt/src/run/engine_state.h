@@ -74,7 +74,7 @@ struct nvinfer1::ICudaEngine::State {
  private:
   void add_inputs();
   void add_outputs();
-  kiln::trt::Binding& add_binding(const kiln::TensorInfo& info, TensorIOMode mode, std::size_t position);
+  void add_binding(const kiln::TensorInfo& info, TensorIOMode mode, std::size_t position);
 
   std::unordered_map<std::string_view, std::size_t> positions_;
   mutable std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include "notes.h"
 #include "run/engine_state.h"
+#include "run/tensor_json.h"
 
 namespace nvinfer1 {
 
@@ -11,43 +12,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// From such as "float16[batch,56,56,64]". A size with commas in it has them within brackets or quotes.
-Json describe_tensor(const std::string& name, std::string_view type) {
-  const std::size_t open = type.find('[');
-  kiln::Extents sizes;
-  std::string size;
-  int depth = 0;
-  bool is_quoted = false;
-  for (const char letter : type.substr(open + 1)) {
-    is_quoted = is_quoted != (letter == '"');
-    if (!is_quoted) depth += (letter == '(') - (letter == ')');
-    if (is_quoted || depth > 0 || (letter != ',' && letter != ']')) {
-      size += letter;
-    } else if (!size.empty()) {
-      sizes.push_back(size.find_first_not_of("0123456789") == std::string::npos ? std::stoll(size) : -1);
-      size.clear();
-    }
-  }
-  const std::string_view element = type.substr(0, open);
-  const std::string_view spelled = element == "float32" ? "Float" : element == "float16" ? "Half" : element;
-  return {{"Name", name}, {"Dimensions", sizes}, {"Format/Datatype", spelled}};
-}
-
 Json describe_layer(const kiln::LayerInfo& layer, const ICudaEngine::State& engine) {
   constexpr auto kDetailed = static_cast<int>(ProfilingVerbosity::kDETAILED);
   if (engine.number(notes::kVerbosity, kDetailed) != kDetailed) return layer.name;
-  const auto describe_all = [&](std::string_view kind, const std::vector<std::string>& types) {
-    Json tensors = Json::array();
-    for (const std::string& type : types)
-      tensors.push_back(describe_tensor(text("{} {} {}", layer.name, kind, tensors.size()), type));
-    return tensors;
-  };
   std::string sources;
   for (const std::string& node : layer.source_nodes) sources += text("[ONNX Layer: {}]", node);
   return {{"Name", layer.name},
           {"LayerType", layer.kind},
-          {"Inputs", describe_all("input", layer.inputs)},
-          {"Outputs", describe_all("output", layer.outputs)},
+          {"Inputs", describe_tensors(layer.inputs, layer.name + " input")},
+          {"Outputs", describe_tensors(layer.outputs, layer.name + " output")},
           {"TacticName", layer.tactic},
           {"StreamId", 0},
           {"Metadata", sources}};

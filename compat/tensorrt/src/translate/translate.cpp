@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "notes.h"
+#include "parse/constants.h"
 #include "translate/translator.h"
 
 namespace kiln::trt {
@@ -85,10 +86,7 @@ class Boundary {
     add_debug_tensors();
     add_assertions();
     apply_layouts();
-    if (options.refit) {
-      for (const auto& [role, name] : translator_.weights())
-        network_.metadata()[notes::kWeights + role] = name;
-    }
+    if (options.refit) add_notes_for_refit();
     options.profiles = std::move(profiles_);
     options.float32_layers = translator_.float32_layers();
     options.unquantized_layers = translator_.unquantized_layers();
@@ -193,8 +191,6 @@ class Boundary {
                   {{"output_dtype", "int8"}});
     });
     network_.mark_output(x, name);
-    if (output.state().is_debug && output.state().is_output)
-      network_.metadata()[notes::kDebugOutput + name] = "";
   }
 
   bool is_worth_watching(const ITensor& tensor) {
@@ -209,9 +205,11 @@ class Boundary {
   void add_debug_tensors() {
     for (const auto& tensor : definition_.tensors) {
       const ITensor::State& state = tensor->state();
-      if (state.is_output ||
-          !(state.is_debug || (definition_.debugs_every_tensor && is_worth_watching(*tensor))))
+      if (state.is_input || state.is_output) {
+        if (state.is_debug) network_.metadata()[notes::kDebugBinding + state.name] = "";
         continue;
+      }
+      if (!state.is_debug && !(definition_.debugs_every_tensor && is_worth_watching(*tensor))) continue;
       if (!io_names_.insert(state.name).second)
         reject("the debug tensor '{}' has the name of an input, an output or another", state.name);
       add_output(*tensor);
@@ -253,6 +251,12 @@ class Boundary {
     }
     for (const ITensor* output : definition_.outputs)
       set_output_format(network_, output->getName(), {}, choose_layout(*output));
+  }
+
+  void add_notes_for_refit() {
+    for (const auto& [role, name] : translator_.weights()) network_.metadata()[notes::kWeights + role] = name;
+    for (const auto& [name, digest] : digests_of(definition_.parsed_constants))
+      network_.metadata()[notes::kConstant + name] = digest;
   }
 
   const Definition& definition_;

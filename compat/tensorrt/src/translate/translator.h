@@ -9,7 +9,7 @@ namespace kiln::trt {
 /// Writes the layers that are asked for into a native network, with loops and conditionals as subgraphs.
 class Translator final : public Walk {
  public:
-  /// `ranges` are those of the first profile, which plugins are told.
+  /// `ranges` cover every profile, and are what plugins are told.
   Translator(const Definition& definition, InputShapes ranges, Network& network);
 
   Names& names() { return names_; }
