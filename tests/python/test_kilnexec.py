@@ -220,6 +220,31 @@ def test_names_may_hold_colons_and_commas():
     assert_array_equal(read_outputs()["y"], a - b)
 
 
+def test_an_exact_name_beats_a_pattern_and_a_later_pattern_an_earlier_one():
+    names = ["a", "b1", "b2"]
+    nodes = [onnx.helper.make_node("Concat", names, ["y"], axis=0)]
+    inputs = {name: ("float32", [f"size of {name}"]) for name in names}
+    Path("m.onnx").write_bytes(small_models.make_model(nodes, inputs, {"y": ("float32", ["sum"])}))
+    log = passes("--onnx=m.onnx --target=cpu --shapes=b2:3,*:1,b*:2").stdout
+    assert re.findall(r"Input (\w+): float32 (\d+)", log) == [("a", "1"), ("b1", "2"), ("b2", "3")]
+
+
+@pytest.mark.parametrize("name", ["a,b", "(", 'a",b', "a\\"])
+def test_a_dynamic_size_is_exported_as_one_whatever_its_name(name):
+    Path("m.onnx").write_bytes(small_models.negation([name, 2]))
+    passes("--onnx=m.onnx --target=cpu --skipInference --exportLayerInfo=layers.json")
+    assert read_json("layers.json")["Layers"][0]["Inputs"][0]["Dimensions"] == [-1, 2]
+
+
+def test_a_comparison_that_is_not_made_does_not_pass(absent_gpu):
+    random(1, 10).tofile("y.bin")
+    check = "--onnx=m.onnx --loadRefOutputs=logits:y.bin --accuracyThreshold=0"
+    elsewhere = f"--target={absent_gpu} --saveEngine=e"
+    assert "which --skipInference leaves out" in fails(f"{check} --skipInference")
+    assert "--loadRefOutputs needs an inference, which cannot run here" in fails(f"{check} {elsewhere}")
+    assert "--exportOutput has no effect" in passes(f"--onnx=m.onnx {elsewhere} --exportOutput=y").stderr
+
+
 def test_names_stay_text_in_the_log_and_in_json():
     Path("m.onnx").write_bytes(MODEL.replace(b"the_conv", b'\x1b[2J\n\0"\xff'))
     result = passes("--onnx=m.onnx --target=cpu --verbose --dumpProfile --exportLayerInfo=layers.json")

@@ -116,13 +116,16 @@ bool matches(std::string_view pattern, std::string_view name) {
 template <class Value>
 std::map<std::string, Value> PerTensor<Value>::resolve(const std::vector<std::string>& tensors,
                                                        std::string_view kind) const {
+  const auto has_own_entry = [&](const std::string& tensor) {
+    return std::ranges::count(entries, tensor, &std::pair<std::string, Value>::first) > 0;
+  };
   std::map<std::string, Value> values;
   for (const auto& [pattern, value] : entries) {
     bool used = false;
     for (const std::string& tensor : tensors) {
       if (!matches(pattern, tensor)) continue;
       used = true;
-      if (pattern == tensor || !values.contains(tensor)) values[tensor] = value;
+      if (pattern == tensor || !has_own_entry(tensor)) values[tensor] = value;
     }
     if (used) continue;
     reject("{0}: there is no {1} '{2}'; the {1}s are: {3}", flag, kind, pattern,

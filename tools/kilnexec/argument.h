@@ -43,8 +43,8 @@ struct PerTensor {
   std::string flag;
   std::vector<std::pair<std::string, Value>> entries;
 
-  /// The value of each of `tensors` that is named. An exact name beats a pattern, and an entry that matches
-  /// none is an error, which calls them `kind`.
+  /// The value of each of `tensors` that is named. An exact name beats a pattern, and a later pattern an
+  /// earlier one. An entry that matches none is an error, which calls them `kind`.
   std::map<std::string, Value> resolve(const std::vector<std::string>& tensors,
                                        std::string_view kind = "input") const;
 };

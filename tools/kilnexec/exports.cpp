@@ -1,10 +1,10 @@
 #include "exports.h"
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "console.h"
 #include "debug_tensors.h"
+#include "run/tensor_json.h"
 #include "shapes.h"
 #include "statistics.h"
 #include "tensor_files.h"
@@ -12,52 +12,13 @@
 namespace kilnexec {
 namespace {
 
+using kiln::trt::describe_tensors;
 using Json = nlohmann::ordered_json;
 
 /// Names come from the model, and need not be valid UTF-8.
 std::string to_text(const Json& json) { return json.dump(1, ' ', false, Json::error_handler_t::replace); }
 
 void write_json(const std::string& path, const Json& json) { write_file(path, {to_text(json), "\n"}); }
-
-std::string_view inspector_name_of(std::string_view type) {
-  constexpr std::pair<std::string_view, std::string_view> kNames[] = {
-      {"float32", "Float"}, {"float16", "Half"},      {"bfloat16", "BFloat16"},
-      {"int8", "Int8"},     {"float8_e4m3fn", "FP8"}, {"uint8", "UInt8"},
-      {"int32", "Int32"},   {"int64", "Int64"},       {"bool", "Bool"}};
-  for (const auto& [ours, theirs] : kNames) {
-    if (type == ours) return theirs;
-  }
-  return type;
-}
-
-/// Of a list such as "min(batch,8),64", in which a formula becomes -1.
-kiln::Extents dimensions_of(std::string_view list) {
-  kiln::Extents dimensions;
-  int depth = 0;
-  std::size_t start = 0;
-  for (std::size_t end = 1; end <= list.size(); ++end) {
-    depth += (list[end - 1] == '(') - (list[end - 1] == ')');
-    if (end < list.size() && (list[end] != ',' || depth > 0)) continue;
-    std::int64_t size = -1;
-    const bool is_number =
-        std::from_chars(list.data() + start, list.data() + end, size).ptr == list.data() + end;
-    dimensions.push_back(is_number ? size : -1);
-    start = end + 1;
-  }
-  return dimensions;
-}
-
-/// `types` are as in LayerInfo.
-Json describe_tensors(const std::vector<std::string>& types, const std::string& name_stem) {
-  Json tensors = Json::array();
-  for (const std::string_view type : types) {
-    const std::size_t bracket = type.find('[');
-    tensors.push_back({{"Name", text("{} {}", name_stem, tensors.size())},
-                       {"Dimensions", dimensions_of(type.substr(bracket + 1, type.size() - bracket - 2))},
-                       {"Format/Datatype", inspector_name_of(type.substr(0, bracket))}});
-  }
-  return tensors;
-}
 
 Json number_or_text(double value) { return std::isfinite(value) ? Json(value) : Json(text("{}", value)); }
 

@@ -40,7 +40,6 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--tacticSources", "CUBLAS|EDGE_MASK_CONVOLUTIONS|JIT_CONVOLUTIONS", Unnecessary,
      "no tactic comes from this source"},
     {"--preview", "FEATURES", Unnecessary, "there are no preview features"},
-    {"--maxAuxStreams", "N", Unnecessary, "branches get streams of the context's own"},
     {"--persistentCacheRatio", "N", Unnecessary, "no kernel reserves part of the L2 cache"},
     {"--weightStreamingBudget", "-2|-1|100%", Unnecessary, kResidentWeights},
     {"--versionCompatible --vc", "", Unnecessary, "later releases load every engine"},
@@ -61,6 +60,7 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--allowGPUFallback", "", Unnecessary, "no layer runs on the DLA"},
 
     {"--allowWeightStreaming", "", Unused, kResidentWeights},
+    {"--maxAuxStreams", "N", Unused, "in a CUDA graph, branches get streams whatever the limit"},
 
     {"--useDLACore", "N", NeedsFallback, kNoDla},
     {"--layerDeviceTypes", "LAYERS", NeedsFallback, kNoDla},

@@ -10,7 +10,7 @@ namespace kilnexec {
 enum class Verdict {
   /// What it asks for holds anyway, or has no meaning here.
   Unnecessary,
-  /// It permits something that TensorKiln does not do, which is worth a warning.
+  /// It is not honoured, which changes no result but is worth a warning.
   Unused,
   Refused,
   /// Refused, unless --allowGPUFallback permits doing without.

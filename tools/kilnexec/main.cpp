@@ -12,6 +12,7 @@
 #include "inputs.h"
 #include "inspection.h"
 #include "kiln/plugin.h"
+#include "option_checks.h"
 #include "options.h"
 #include "report.h"
 
@@ -130,10 +131,8 @@ void run(const Options& options) {
     time_deserialization(engine, options);
   } else if (!options.skip_inference) {
     if (engine.device().is_present() || options.save_engine.empty()) return run_inference(engine, options);
-    // A check that was not made must not pass.
-    if (options.verifies)
-      reject("--verify: the engine is for {}, and cannot run here", engine.device().description());
-    if (!options.export_trace.empty()) warn("--exportTrace has no effect, as the engine cannot run here");
+    refuse_checks(options, text("cannot run here: the engine is for {}", engine.device().description()));
+    warn_of_run_flags(options);
     info("Skipped inference, as the engine is for {}", engine.device().description());
   }
   write_report(engine, nullptr, options);

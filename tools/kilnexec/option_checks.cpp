@@ -100,8 +100,16 @@ void check_files(const Options& options) {
 
 /// The flag that ends the command before inference, if any.
 std::string_view early_stop(const Options& options) {
+  if (options.version_only) return "--getPlanVersionOnly";
   if (options.time_deserialize) return "--timeDeserialize";
   return options.skip_inference ? "--skipInference" : "";
+}
+
+bool quantizes(const Options& options) { return options.build.quantization != kiln::Quantization::None; }
+
+bool gives_calibration_data(std::string_view name, const Options& options) {
+  return is_among("--loadInputs --refPair", name) && options.builds() &&
+         (options.build.tolerance || quantizes(options));
 }
 
 /// Why a flag that works has nothing to do, if that is so: what follows "has no effect".
@@ -110,8 +118,7 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
   const std::string_view stop = early_stop(options);
   if (options.version_only && !is("--getPlanVersionOnly --loadEngine")) return "with --getPlanVersionOnly";
   if (stage == Stage::Build && !options.builds()) return "with --loadEngine";
-  const bool quantizes = options.build.quantization != kiln::Quantization::None;
-  if (is("--loadInputs --refPair") && (options.build.tolerance || quantizes) && options.builds()) return {};
+  if (gives_calibration_data(name, options)) return {};
   if (!stop.empty() && (stage == Stage::Run || (is("--shapes") && !options.builds())))
     return text("with {}", stop);
 
@@ -122,7 +129,7 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
   if (is("--bf16") && options.build.precision == kiln::Precision::Float16)
     return "with --fp16 or --best, as an engine has one 16-bit type";
   if (is("--fp8") && options.has("--int8")) return "with --int8, as an engine is quantised to one type";
-  if (is("--calib --calibMethod --calibPercentile") && !quantizes) return "without --int8 or --fp8";
+  if (is("--calib --calibMethod --calibPercentile") && !quantizes(options)) return "without --int8 or --fp8";
   if (is("--calibPercentile") && options.build.calibration_method != kiln::CalibrationMethod::Percentile)
     return "unless --calibMethod is percentile";
   const bool constrains = options.layer_types.constraints != Constraints::None;
@@ -145,14 +152,19 @@ std::string cause_of_idleness(std::string_view name, Stage stage, const Options&
 }  // namespace
 
 void check_options(const Options& options) {
-  if (options.verifies && (options.skip_inference || options.time_deserialize))
-    reject("--verify needs an inference, which {} leaves out",
-           options.skip_inference ? "--skipInference" : "--timeDeserialize");
+  if (const std::string_view stop = early_stop(options); !stop.empty())
+    refuse_checks(options, text("{} leaves out", stop));
   check_model(options);
   check_precision(options);
   check_profiles(options);
   check_accuracy(options);
   check_files(options);
+}
+
+void refuse_checks(const Options& options, std::string_view obstacle) {
+  for (const char* flag : {"--verify", "--loadRefOutputs"}) {
+    if (options.has(flag)) reject("{} needs an inference, which {}", flag, obstacle);
+  }
 }
 
 void check_destination(std::string_view flag, const std::string& path, const Options& options) {
@@ -186,6 +198,14 @@ void warn_of_idle_flags(const Options& options) {
     if (flag == nullptr) continue;
     const std::string cause = cause_of_idleness(name, flag->stage, options);
     if (!cause.empty()) warn("{} has no effect {}", name, cause);
+  }
+}
+
+void warn_of_run_flags(const Options& options) {
+  for (const std::string& name : options.given) {
+    const Flag* flag = find_flag(name);
+    if (flag != nullptr && flag->stage == Stage::Run && !gives_calibration_data(name, options))
+      warn("{} has no effect, as the engine cannot run here", name);
   }
 }
 
