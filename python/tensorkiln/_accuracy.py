@@ -5,14 +5,12 @@ import numbers
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
 
 from tensorkiln import _native
 from tensorkiln._errors import Error, InvalidArgumentError
-from tensorkiln._frameworks import PyTorch
+from tensorkiln._frameworks import NUMPY, PyTorch
+from tensorkiln._sources import to_path
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
 
@@ -55,7 +53,7 @@ def use_calibration_cache(options: _native.BuildOptions, file: object, calibrate
     """Reads the file if there is one, and otherwise calibrates and writes it."""
     if not isinstance(file, str | os.PathLike):
         raise InvalidArgumentError(f"calibration_cache must be the path of a file, not {file!r}")
-    path = Path(file)
+    path = to_path(file)
     try:
         if not path.exists():
             text = calibrate()
@@ -92,7 +90,7 @@ def _on_host(number: int, name: object, array: Any) -> _native.View:
             framework = PyTorch(array)
             return framework.view(framework.dense(array.cpu()))
         is_cupy = hasattr(array, "__cuda_array_interface__") and hasattr(array, "get")
-        return _native.View(np.asarray(array.get() if is_cupy else array, order="C"))
+        return NUMPY.view(NUMPY.dense(array.get() if is_cupy else array))
     except (Error, TypeError, ValueError, BufferError) as error:
         found = getattr(array, "dtype", type(array).__name__)
         raise InvalidArgumentError(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tensorkiln._errors import Error, InvalidArgumentError
@@ -103,7 +102,7 @@ class Arguments:
             raise InvalidArgumentError(f"{label} must have type {info.dtype}, not {view.dtype}")
         if not view.is_dense:
             raise InvalidArgumentError(f"{label} must be contiguous in row-major order")
-        if role == "output" and isinstance(array, np.ndarray) and not array.flags.behaved:
+        if role == "output" and framework is NUMPY and not array.flags.behaved:
             raise InvalidArgumentError(f"{label} must be writable and aligned")
         self._check_place(label, framework, gpu)
         return view

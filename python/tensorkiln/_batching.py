@@ -1,4 +1,4 @@
-"""Joins requests along their first axis into one run, and divides its outputs among them."""
+"""Runs an engine on rows: those of several requests joined into one batch, or those of a table."""
 
 import itertools
 from collections import defaultdict
@@ -50,6 +50,26 @@ def run_together(engine: Engine, requests: Sequence[Arrays]) -> list[Arrays | Er
         for position, index in enumerate(indices):
             results[index] = joined[position] if joined else _run_alone(engine, requests[index])
     return [results[index] for index in range(len(requests))]
+
+
+def run_on_columns(engine: Engine, columns: Arrays) -> Arrays:
+    """The same rows, with a column for each output in place of those for the inputs."""
+    names = {each.name for each in engine.inputs}
+    others = {name: column for name, column in columns.items() if name not in names}
+    for each in engine.outputs:
+        if each.name in others:
+            raise InvalidArgumentError(
+                f"the output {each.name!r} would replace the column of that name; rename or drop the column"
+            )
+    outputs = engine.run({name: column for name, column in columns.items() if name in names})
+    rows = rows_of(columns)
+    for name, array in outputs.items():
+        if others and array.shape[:1] != (rows,):
+            raise InvalidArgumentError(
+                f"the output {name!r} has shape {array.shape} for {rows} rows, so it cannot stand beside "
+                f"the columns {list(others)}; drop them"
+            )
+    return others | outputs
 
 
 def _run_joined(engine: Engine, requests: Sequence[Arrays]) -> list[Arrays] | None:

@@ -4,13 +4,12 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from tensorkiln import _accuracy, _native
 from tensorkiln._engine import Engine
 from tensorkiln._errors import InvalidArgumentError
-from tensorkiln._sources import Source, to_source
+from tensorkiln._sources import Source, to_path, to_source
 from tensorkiln._timing_cache import TimingCache, native_cache
 
 Precision: TypeAlias = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
@@ -88,6 +87,8 @@ def build(
     profiles = [_to_profile(each) for each in given]
     _check_device_options(target, cpu_threads)
     _check_tuning_options(optimization_level, time_budget, disk_cache)
+    if progress is not None and not callable(progress):
+        raise InvalidArgumentError(f"progress must be a function or None, not {progress!r}")
     options = _native.BuildOptions()
     options.target = target
     _accuracy.set_precision(options, precision)
@@ -99,9 +100,9 @@ def build(
     _accuracy.set_calibration_method(options, calibration_method, calibration_percentile)
     _accuracy.set_accuracy_options(options, calibration, tolerance)
     options.sparsity = _accuracy.to_choice("sparsity", _native.Sparsity, sparsity)
-    options.cpu_threads = cpu_threads
+    options.cpu_threads = int(cpu_threads)
     options.set_tactic_sources(*_to_switches(tactic_sources))
-    options.optimization_level = optimization_level
+    options.optimization_level = int(optimization_level)
     if time_budget is not None:
         options.time_budget = float(time_budget)
     if timing_cache is not None:
@@ -109,7 +110,7 @@ def build(
     options.allow_device_mismatch = bool(allow_device_mismatch)
     options.error_on_timing_cache_miss = bool(error_on_timing_cache_miss)
     options.set_disk_cache(
-        disk_cache is not False, None if isinstance(disk_cache, bool) else Path(disk_cache)
+        disk_cache is not False, None if isinstance(disk_cache, bool) else to_path(disk_cache)
     )
     options.refit = bool(refit)
     if workspace_limit is not None:
@@ -127,7 +128,7 @@ def build(
 
 
 def load(
-    path: Source,
+    engine: Source,
     target: str = "auto",
     *,
     cpu_threads: int = 0,
@@ -135,18 +136,18 @@ def load(
 ) -> Engine:
     """Opens a saved engine, given its path or its contents. It need not have been built for `target`."""
     _check_device_options(target, cpu_threads)
-    return Engine(_native.load(to_source(path), target, cpu_threads, *_to_switches(tactic_sources)))
+    return Engine(_native.load(to_source(engine), target, int(cpu_threads), *_to_switches(tactic_sources)))
 
 
 def _check_device_options(target: object, cpu_threads: object) -> None:
     if not isinstance(target, str) or not target.isprintable():
         raise InvalidArgumentError(f"target must be a name such as 'cpu' or 'cuda', not {target!r}")
-    if not isinstance(cpu_threads, int) or not 0 <= cpu_threads < 2**31:
+    if not isinstance(cpu_threads, numbers.Integral) or not 0 <= int(cpu_threads) < 2**31:
         raise InvalidArgumentError(f"cpu_threads must be a number of threads or 0, not {cpu_threads!r}")
 
 
 def _check_tuning_options(level: object, budget: object, disk_cache: object) -> None:
-    if not isinstance(level, int) or not 0 <= level <= 5:
+    if not isinstance(level, numbers.Integral) or not 0 <= int(level) <= 5:
         raise InvalidArgumentError(f"optimization_level must be 0 to 5, not {level!r}")
     if budget is not None and not isinstance(budget, numbers.Real):
         raise InvalidArgumentError(f"time_budget must be a number of seconds or None, not {budget!r}")

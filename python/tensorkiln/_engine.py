@@ -1,9 +1,9 @@
 """A built network, and running it."""
 
 import functools
+import numbers
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from tensorkiln._contexts import ContextPool
 from tensorkiln._errors import InvalidArgumentError
 from tensorkiln._frameworks import NUMPY
 from tensorkiln._info import LayerInfo, LayerTime, MemoryUse, TensorInfo
-from tensorkiln._sources import Source, to_source
+from tensorkiln._sources import Source, to_path, to_source
 
 
 class Engine:
@@ -83,11 +83,11 @@ class Engine:
 
         It shares the weights and has activation memory of its own, so keep it rather than ask again.
         """
-        if not isinstance(index, int) or not 0 <= index < self.profile_count:
+        if not isinstance(index, numbers.Integral) or not 0 <= index < self.profile_count:
             raise InvalidArgumentError(
                 f"the engine has no profile {index!r}; it has {self.profile_count}, counted from 0"
             )
-        return Engine(self._native, index)
+        return Engine(self._native, int(index))
 
     def refitted(self, weights: Mapping[str, Any] | Source) -> "Engine":
         """An engine with other weights, made without timing or compiling. This one keeps its own.
@@ -103,7 +103,7 @@ class Engine:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file whole or not at all."""
-        self._native.save(Path(path))
+        self._native.save(to_path(path))
 
     def serialize(self) -> bytes:
         """The contents of the file that `save` writes."""
@@ -112,6 +112,11 @@ class Engine:
     @property
     def profile_count(self) -> int:
         return self._native.profile_count()
+
+    @property
+    def profile_index(self) -> int:
+        """The optimisation profile that it runs and describes."""
+        return self._profile
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

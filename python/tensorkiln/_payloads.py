@@ -32,7 +32,7 @@ def from_npz(body: bytes) -> Arrays:
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(body), allow_pickle=False) as archive:
             return dict(archive)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # Each decompressor, and the parser of headers, has exceptions of its own.
         raise InvalidArgumentError(f"the body is not an .npz file of numbers: {error}") from None
 
 
@@ -55,8 +55,15 @@ def _to_array(name: str, lists: Any, dtype: str) -> NDArray[Any]:
         raise problem from None
     if exact.dtype.kind not in "biuf":
         raise problem
-    with np.errstate(invalid="ignore"):
-        array: NDArray[Any] = exact.astype(NUMPY.empty(dtype, ()).dtype)
-    if "float" not in dtype and not np.array_equal(array, exact):
+    if "float" in dtype:
+        return exact.astype(NUMPY.empty(dtype, ()).dtype)
+    if exact.dtype.kind == "f":
+        # NumPy makes floats of a mix of types, which rounds large integers.
+        exact = np.array(lists, object)
+    try:
+        array: NDArray[Any] = exact.astype(dtype)
+    except (OverflowError, ValueError):
+        raise problem from None
+    if not np.array_equal(array, exact):
         raise problem
     return array

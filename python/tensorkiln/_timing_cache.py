@@ -1,10 +1,10 @@
 """Timings that a program keeps for itself."""
 
 import os
-from pathlib import Path
 
 from tensorkiln import _native
 from tensorkiln._errors import InvalidArgumentError
+from tensorkiln._sources import to_path
 
 
 class TimingCache:
@@ -26,7 +26,7 @@ class TimingCache:
     def load(cls, path: str | os.PathLike[str]) -> "TimingCache":
         """Reads a file, which must exist. A damaged one gives a warning and an empty cache."""
         cache = cls()
-        cache._native = _native.TimingCache.load(Path(path))
+        cache._native = _native.TimingCache.load(to_path(path))
         return cache
 
     def serialize(self) -> bytes:
@@ -35,11 +35,11 @@ class TimingCache:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file whole or not at all."""
-        self._native.save(Path(path))
+        self._native.save(to_path(path))
 
     def merge_into(self, path: str | os.PathLike[str]) -> None:
         """Adds the entries to those of a file, which need not exist and which others may be adding to."""
-        self._native.merge_into(Path(path))
+        self._native.merge_into(to_path(path))
 
     def combine(self, other: "TimingCache") -> None:
         """Adds the entries of `other`. The result is the same in whatever order caches are combined."""

@@ -22,7 +22,7 @@ except ModuleNotFoundError as error:
         f"tensorkiln.ray needs the package {error.name}; install tensorkiln[ray]", name=error.name
     ) from error
 
-from tensorkiln._batching import Arrays, check_batchable, rows_of, run_together
+from tensorkiln._batching import Arrays, check_batchable, rows_of, run_on_columns, run_together
 from tensorkiln._build import load
 from tensorkiln._engine import Engine
 from tensorkiln._errors import Error, InvalidArgumentError
@@ -69,6 +69,8 @@ async def run(handle: Any, inputs: Mapping[str, Any]) -> Arrays:
 def map_batches(dataset: Any, engine: Engine | Source, **options: Any) -> Any:
     """The dataset with a column for each output, in place of those for the inputs.
 
+    Any other column that is named as an output is an error, once the dataset is executed.
+
     Args:
         options: For `Dataset.map_batches`, such as `batch_size`, `compute` and `num_gpus`.
     """
@@ -79,7 +81,7 @@ class _Parcel:
     """An engine on its way to an actor. Unlike a pickled one, it keeps to what Ray gives that actor."""
 
     def __init__(self, engine: Engine | Source) -> None:
-        self._profile = engine._profile if isinstance(engine, Engine) else 0
+        self._profile = engine.profile_index if isinstance(engine, Engine) else 0
         source = engine.serialize() if isinstance(engine, Engine) else to_source(engine)
         self._source = source.absolute() if isinstance(source, os.PathLike) else source
 
@@ -118,7 +120,7 @@ class EngineServer:
 
     async def __call__(self, request: Request) -> Response:
         body = await request.body()
-        is_binary = request.headers.get("content-type") == NPZ
+        is_binary = request.headers.get("content-type", "").partition(";")[0].strip().lower() == NPZ
         try:
             outputs = await self.run(from_npz(body) if is_binary else from_json(body, self._engine.inputs))
         except InvalidArgumentError as error:
@@ -134,9 +136,6 @@ class Predictor:
 
     def __init__(self, parcel: _Parcel) -> None:
         self._engine = parcel.open()
-        self._inputs = {each.name for each in self._engine.inputs}
 
     def __call__(self, batch: Arrays) -> Arrays:
-        inputs = {name: column for name, column in batch.items() if name in self._inputs}
-        others = {name: column for name, column in batch.items() if name not in self._inputs}
-        return others | self._engine.run(inputs)
+        return run_on_columns(self._engine, batch)

@@ -230,3 +230,18 @@ def test_weights_that_live_only_in_packed_form_are_saved_whole(tmp_path):
     assert loaded.serialize() == saved
     for each in (engine, loaded):
         assert_close(each.run(inputs), oracle(model, inputs))
+
+
+@pytest.mark.parametrize("path", [None, 3, "a\0b"])
+def test_what_is_no_path_is_an_invalid_argument(engine, path):
+    cache = tensorkiln.TimingCache()
+    for call in (engine.save, tensorkiln.load, tensorkiln.load_plugin_library, cache.save, cache.load):
+        with pytest.raises(tensorkiln.InvalidArgumentError, match="path"):
+            call(path)
+
+
+def test_numpys_integers_are_integers():
+    one = np.int64(1)
+    engine = tensorkiln.build(small_models.negation([2]), "cpu", optimization_level=one, cpu_threads=one)
+    loaded = tensorkiln.load(engine.serialize(), "cpu", cpu_threads=one).with_profile(one - 1)
+    assert_close(loaded.run({"x": random(2)}), {"y": -random(2)})

@@ -18,7 +18,7 @@ def test_each_profile_accepts_its_own_range(target):
         tensorkiln.build(MODEL, target, shapes=profiles, allow_tf32=False).serialize(), target
     )
     batched = single.with_profile(1)
-    assert single.profile_count == 2
+    assert (single.profile_count, single.profile_index, batched.profile_index) == (2, 0, 1)
     assert (single.inputs[0].opt, batched.inputs[0].opt) == ((1, 3, 8, 8), (4, 3, 8, 8))
     assert (single.outputs[1].max, batched.outputs[1].max) == ((1, 10), (6, 10))
     for engine, batch in [(single, 1), (batched, 6), (single, 1), (batched, 2)]:

@@ -152,7 +152,8 @@ def test_http(handle, port):
 
     x = random(2, 4)
     assert_answers(json.loads(post(json.dumps({"x": x.tolist()}), "application/json")[1]), x)
-    assert_answers(from_npz(post(to_npz({"x": x}), NPZ)[1]), x)
+    for content_type in (NPZ, "Application/X-NPZ; charset=binary"):
+        assert_answers(from_npz(post(to_npz({"x": x}), content_type)[1]), x)
     for body, content_type, message in [(b'{"x": [[1]]}', "application/json", b"'x'"), (b"?", NPZ, b".npz")]:
         status, text = post(body, content_type)
         assert status == 400 and message in text

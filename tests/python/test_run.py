@@ -171,3 +171,10 @@ def test_a_profile_times_each_layer(target):
     times = engine.profile({"x": random(2, 3, 8, 8)})
     assert [time.name for time in times] == [layer.name for layer in engine.layers]
     assert all(time.milliseconds > 0 for time in times)
+
+
+def test_a_numpy_scalar_is_not_written_to():
+    engine, y = tensorkiln.build(small_models.negation([]), "cpu"), np.float32(0)
+    with pytest.raises(tensorkiln.InvalidArgumentError, match="must be writable"):
+        engine.run({"x": np.float32(1)}, {"y": y})
+    assert y == 0
