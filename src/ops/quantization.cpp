@@ -72,11 +72,21 @@ Item quantized_narrow(const Call& call, Expr steps, Expr zero_point, const Narro
   return narrowed(call, type.is_integer() ? clamp(steps, type.lowest(), type.highest()) : steps, type);
 }
 
+// ONNX states it from opset 23 on. Before that, float32 is the more exact choice, and ONNX Runtime's.
+DataType division_type(const Call& call, Expr scale) {
+  const bool follows_scale = call.opset() >= 23 && is_float(scale.type());
+  return call.data_type("precision", follows_scale ? scale.type() : DataType::Float32);
+}
+
+// A target may leave out the rounding of a 16-bit division, but not that of a Cast.
+Expr quotient_in(DataType type, Expr x, Expr scale) {
+  const Expr dividend = widened(cast(x, type));
+  return cast(dividend / widened(cast(scale, type)), type);
+}
+
 Items quantize_linear(const Call& call) {
   const auto [x, scale, zero_point] = Linear(call, call.input(0));
-  const DataType precision =
-      call.data_type("precision", is_float(scale.type()) ? scale.type() : DataType::Float32);
-  const Expr steps = cast(x, precision) / cast(scale, precision);
+  const Expr steps = quotient_in(division_type(call, scale), x, scale);
   const Item& given = call.item(2);
   Item codes;
   if (const NarrowType* type = given.tensor ? given.narrow : call.narrow_type("output_dtype")) {

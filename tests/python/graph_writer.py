@@ -29,11 +29,11 @@ class Graph:
     def weights(self, *shape, fan_in):
         return random(*shape, seed=len(self.constants)) / np.float32(np.sqrt(fan_in))
 
-    def model(self, result, dtype="f4"):
+    def model(self, result, dtype="f4", opset=21):
         """The serialized model, whose output is `y`."""
         nodes = [*self.nodes, helper.make_node("Identity", [result], ["y"])]
         graph = helper.make_graph(nodes, "test", self.inputs, [_declare("y", dtype, None)], self.constants)
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 

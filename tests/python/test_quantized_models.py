@@ -192,3 +192,16 @@ def test_a_dequantised_zero_has_no_sign(target):
     model = g.model(g("DequantizeLinear", g("QuantizeLinear", product, *step), *step))
     y = tensorkiln.build(model, target).run({"x": np.ones((8, 32), "u1")})["y"]
     assert y.tobytes() == bytes(y.nbytes)
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(
+    ("opset", "attributes", "division"), [(21, {}, "f4"), (23, {}, "f2"), (23, {"precision": 1}, "f4")]
+)
+def test_the_precision_in_which_an_fp16_scale_divides(target, is_constant, opset, attributes, division):
+    x, scale = random(64, 64).astype("f2"), np.float16(0.0213)
+    g = Graph() if is_constant else Graph(x=("f2", [64, 64]))
+    y = g("QuantizeLinear", x if is_constant else "x", scale, np.int8(0), **attributes)
+    engine = tensorkiln.build(g.model(y, "i1", opset), target)
+    expected = np.clip(np.rint(x.astype(division) / scale.astype(division)), -128, 127)
+    np.testing.assert_array_equal(engine.run({} if is_constant else {"x": x})["y"], expected)

@@ -40,6 +40,7 @@ Name quantize(const IQuantizeLayer& layer, Writer& w) {
   const NativeType to = to_native(layer.outputTypeIsSet(0) ? layer.getOutputType(0) : layer.getToType());
   Attributes attributes = granularity(layer, w);
   attributes["output_dtype"] = to.name();
+  attributes["precision"] = "float32";
   return w.op("QuantizeLinear", {w.in(0), scale_of(w), zero_point(w, to)}, attributes);
 }
 

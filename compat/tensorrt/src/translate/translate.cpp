@@ -190,7 +190,7 @@ class Boundary {
       if (outer == facts.native()) return x;
       if (outer.element != Element::Int8 || !is_float(facts.type)) return w.cast(x, outer);
       return w.op("QuantizeLinear", {x, w.scalar(facts.type, int8_scale(output))},
-                  {{"output_dtype", "int8"}});
+                  {{"output_dtype", "int8"}, {"precision", "float32"}});
     });
     network_.mark_output(x, name);
     if (output.state().is_debug && output.state().is_output)
