@@ -193,12 +193,14 @@ class Folder {
 
 }  // namespace
 
+bool is_list_sized(const Shape& shape) {
+  constexpr std::int64_t kMostFollowedElements = 64;
+  return is_static(shape) && product(shape).constant() <= kMostFollowedElements;
+}
+
 std::optional<Shape> symbolic_contents(const Op& op, std::span<Value* const> operands,
                                        const TensorType& type) {
-  if (is_float(type.element) || !is_static(type.shape) ||
-      product(type.shape).constant() > kMostKnownElements) {
-    return std::nullopt;
-  }
+  if (is_float(type.element) || !is_list_sized(type.shape)) return std::nullopt;
   if (const auto* own = std::get_if<Constant>(&op); own != nullptr && !own->is_fixed()) return std::nullopt;
   bool has_symbols = false;
   for_each_dim(op, [&](const Dim& dim) { has_symbols |= !dim.is_constant(); });

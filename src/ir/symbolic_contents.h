@@ -2,7 +2,6 @@
 
 // Runs primitives on tensors whose elements are Dims, which is how the Builder makes shape arithmetic vanish.
 
-#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -10,8 +9,8 @@
 
 namespace kiln::ir {
 
-/// The most elements of a tensor whose contents are followed.
-inline constexpr std::int64_t kMostKnownElements = 64;
+/// Whether `shape` is fixed, and has few enough elements for them to be followed one by one.
+bool is_list_sized(const Shape& shape);
 
 /// The elements of the result, of `type`, if it is a small integer or bool tensor and they can be written as
 /// Dims. Integers with symbols have not been wrapped to their type, and bools are 0 or 1.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/evaluate.h"
+#include "ir/symbolic_contents.h"
 #include "network/order.h"
 #include "ops/table.h"
 #include "plugin/lower.h"
@@ -44,8 +45,7 @@ void find_missing(std::span<const Layer* const> layers, Missing& missing) {
 
 // Later layers may need the elements of what was computed from a few constants, as a size or a setting.
 void fold_small_constants(Emitter& emitter, const Items& inputs, Items& outputs) {
-  constexpr std::int64_t kMostElements = 64;
-  const auto is_small = [](Expr x) { return is_static(x.shape()) && x.count().constant() <= kMostElements; };
+  const auto is_small = [](Expr x) { return ir::is_list_sized(x.shape()); };
   const auto is_constant = [](Expr x) { return ir::known_constant(x.value()) != nullptr; };
   const auto is_foldable = [&](const Item& input) {
     return input.is_empty() || (input.tensor && is_constant(input.tensor) && is_small(input.tensor));

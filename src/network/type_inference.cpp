@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "ir/symbolic_contents.h"
 #include "network/inputs.h"
 #include "network/order.h"
 #include "network/scope.h"
@@ -117,12 +118,8 @@ std::optional<Extents> TypeInference::integers(std::string_view name) const {
 }
 
 bool TypeInference::decides_sizes(std::string_view name) const {
-  constexpr std::int64_t kMostElements = 64;
-  const auto is_small = [](const ir::Value* value) {
-    return is_static(value->shape()) && product(value->shape()).constant() <= kMostElements;
-  };
   const ops::Expr tensor = state_->find(name);
-  if (!tensor || !is_integer(tensor.type()) || !is_small(tensor.value())) return false;
+  if (!tensor || !is_integer(tensor.type()) || !ir::is_list_sized(tensor.shape())) return false;
   std::vector<const ir::Value*> pending = {tensor.value()};
   std::unordered_set<const ir::Node*> seen;
   while (!pending.empty()) {
@@ -131,7 +128,7 @@ bool TypeInference::decides_sizes(std::string_view name) const {
     for (const ir::Node* user : value->users()) {
       if (user->as<ir::ToDims>() != nullptr) return true;
       // What has several results, such as a count of true elements, takes its sizes from data.
-      if (user->result_count() == 1 && is_small(user->result()) && seen.insert(user).second)
+      if (user->result_count() == 1 && ir::is_list_sized(user->result()->shape()) && seen.insert(user).second)
         pending.push_back(user->result());
     }
   }

@@ -6,13 +6,12 @@
 #include <utility>
 
 #include "ir/evaluate.h"
-#include "support/element.h"
+#include "ir/symbolic_contents.h"
 #include "support/limits.h"
 
 namespace kiln::ops {
 namespace {
 
-constexpr std::int64_t kMostTracedElements = 64;
 constexpr int kMostTracedNodes = 256;
 
 // Exporters compute sizes in floats too, as in int(height / 2). Such a value is followed as a fraction for as
@@ -78,16 +77,19 @@ std::optional<Fraction> trace_binary(Fn fn, DataType type, const Fraction& a, co
   return std::nullopt;
 }
 
-bool is_traceable(const ir::Value* value) {
-  const Dim count = product(value->shape());
-  return is_static(value->shape()) && count.constant() <= kMostTracedElements;
+bool is_traceable(const ir::Value* value) { return ir::is_list_sized(value->shape()); }
+
+// Fractions neither round nor wrap, as arithmetic on sizes does in a narrower type or an unsigned one.
+bool holds_sizes(DataType type) {
+  using enum DataType;
+  return type == Float32 || type == Float64 || type == Int32 || type == Int64;
 }
 
 Traced trace(const ir::Value* value, int& budget);
 
 void trace_map(const ir::Node& node, int& budget, Traced& result) {
   const ir::Map& op = *node.as<ir::Map>();
-  if (node.operands().size() > 2 || is_short_float(node.result()->element())) return;
+  if (node.operands().size() > 2 || !holds_sizes(node.result()->element())) return;
   const Traced first = trace(node.operands().front(), budget);
   const Traced second = node.operands().size() == 2 ? trace(node.operand(1), budget) : first;
   const auto fits = [&](const Traced& operand) {
