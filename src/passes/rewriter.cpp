@@ -65,8 +65,8 @@ std::vector<std::string> merged_sources(const std::vector<std::vector<std::strin
 /// is the rest of the graph, to whose front each rewrite adds its new nodes.
 class Sweep {
  public:
-  Sweep(ir::Graph& graph, const Rules& rules, RuleCounts& counts, std::size_t& steps_left)
-      : graph_(graph), rules_(rules), counts_(counts), steps_left_(steps_left) {}
+  Sweep(ir::Graph& graph, bool is_region, const Rules& rules, RuleCounts& counts, std::size_t& steps_left)
+      : graph_(graph), is_region_(is_region), rules_(rules), counts_(counts), steps_left_(steps_left) {}
 
   /// Whether anything changed.
   bool run() {
@@ -81,6 +81,7 @@ class Sweep {
     return changed;
   }
 
+  bool is_region() const { return is_region_; }
   bool is_settled(const Node& node) const { return facts_.contains(node.id()); }
   int depth(const Value* value) const {
     return value->producer() != nullptr ? facts_.at(value->producer()->id()).depth : 0;
@@ -234,6 +235,7 @@ class Sweep {
   }
 
   ir::Graph& graph_;
+  bool is_region_;
   const Rules& rules_;
   RuleCounts& counts_;
   std::size_t& steps_left_;
@@ -248,14 +250,16 @@ int Site::depth(const Value* value) const { return sweep_->depth(value); }
 bool Site::is_channels_last(const Value* value) const { return sweep_->is_channels_last(value); }
 
 bool Site::follows(const Node& other) const { return sweep_->is_settled(other); }
+bool Site::is_in_region() const { return sweep_->is_region(); }
 
 namespace {
 
-bool sweep_with_regions(ir::Graph& graph, const Rules& rules, RuleCounts& counts, std::size_t& steps_left) {
-  bool changed = Sweep(graph, rules, counts, steps_left).run();
+bool sweep_with_regions(ir::Graph& graph, bool is_region, const Rules& rules, RuleCounts& counts,
+                        std::size_t& steps_left) {
+  bool changed = Sweep(graph, is_region, rules, counts, steps_left).run();
   for (Node* node = graph.first(); node != nullptr; node = node->next()) {
     for (ir::Graph& region : node->regions())
-      changed |= sweep_with_regions(region, rules, counts, steps_left);
+      changed |= sweep_with_regions(region, true, rules, counts, steps_left);
   }
   return changed;
 }
@@ -267,7 +271,7 @@ RuleCounts rewrite(ir::Graph& graph, const Rules& rules, std::size_t limit) {
   // A rewrite can free a settled node of a user, and so let a rule apply to it in the next sweep.
   do {
     graph.erase_dead_nodes();
-  } while (sweep_with_regions(graph, rules, counts, limit));
+  } while (sweep_with_regions(graph, false, rules, counts, limit));
   return counts;
 }
 

@@ -33,6 +33,8 @@ class Site : public ir::Builder {
   /// Whether `other` is in front of this node.
   bool follows(const ir::Node& other) const;
 
+  /// Whether the graph is a region, whose outputs have readers that no rule sees.
+  bool is_in_region() const;
   /// Also replaces `from`, a result of this node or of one behind it, if the rule succeeds.
   void replace(ir::Value* from, ir::Value* to) { replacements_.emplace_back(from, to); }
 

@@ -101,10 +101,20 @@ Value* subtract_by_adding(Site& at, const ir::Map&) {
   return at.map(ScalarFn::Add, {x, at.map(ScalarFn::Neg, {c})});
 }
 
+/// Whether elements of the node's operands may reach its first result as they are.
+bool passes_elements_on(const ir::Node& node) {
+  if (const auto* reduce = node.as<ir::Reduce>())
+    return reduce->kind == ir::Reduction::Max || reduce->kind == ir::Reduction::Min;
+  if (const auto* pool = node.as<ir::Pool>()) return pool->kind == ir::Pooling::Max;
+  return is_any<ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Pad, ir::Concat, ir::Gather,
+                ir::Scatter, ir::Sort>(node);
+}
+
 /// Whether a change in the last bit of a value could become a whole step, as in floor(i / 3) or a
 /// quantisation. The search ends at sums, whose last bits vary anyway, and assumes the worst when it runs out
-/// of `visits`.
-bool is_exactness_needed(const Value* value, int& visits) {
+/// of `visits` or would have to enter or leave a region.
+bool is_exactness_needed(const Site& at, const Value* value, int& visits) {
+  if (value->is_output() && at.is_in_region()) return true;
   return std::ranges::any_of(value->users(), [&](const ir::Node* user) {
     if (--visits < 0 || is_any<ir::If, ir::Loop, ir::Custom>(*user)) return true;
     if (const auto* map = user->as<ir::Map>()) {
@@ -113,11 +123,10 @@ bool is_exactness_needed(const Value* value, int& visits) {
       if (map->fn == Floor || map->fn == Ceil || map->fn == Round || map->fn == Sign || map->fn == Rem)
         return true;
       if (map->fn == Erf || map->fn == Tanh || map->fn == Exp || map->fn == Sigmoid) return false;
-    } else if (!is_any<ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Pad, ir::Concat, ir::Gather>(
-                   *user)) {
+    } else if (!passes_elements_on(*user)) {
       return false;
     }
-    return is_exactness_needed(user->result(), visits);
+    return is_exactness_needed(at, user->result(), visits);
   });
 }
 
@@ -126,13 +135,13 @@ bool is_power_of_two(double number) {
   return std::abs(std::frexp(number, &exponent)) == 0.5;
 }
 
-/// Whether `factor`, rounded to the type of `product`, may stand for the exact number in computing it.
-bool is_safe_factor(double factor, bool is_exact, const Value* product) {
-  const DataType type = product->element();
+/// Whether `factor`, rounded to the type of the site's result, may stand for the exact number in it.
+bool is_safe_factor(const Site& at, double factor, bool is_exact) {
+  const DataType type = at.result()->element();
   const double limit = type == DataType::Float16 ? 0x1p14 : 0x1p126;
   if (!is_float(type) || !(std::abs(factor) <= limit && std::abs(factor) >= 1 / limit)) return false;
   int visits = 64;
-  return is_exact || (type == DataType::Float32 && !is_exactness_needed(product, visits));
+  return is_exact || (type == DataType::Float32 && !is_exactness_needed(at, at.result(), visits));
 }
 
 Value* divide_by_multiplying(Site& at, const ir::Map&) {
@@ -145,10 +154,7 @@ Value* divide_by_multiplying(Site& at, const ir::Map&) {
     return nullptr;
   const bool is_exact = std::ranges::all_of(divisors, is_power_of_two);
   const auto [least, greatest] = std::ranges::minmax(divisors, {}, [](double d) { return std::abs(d); });
-  if (!is_safe_factor(1 / least, is_exact, at.result()) ||
-      !is_safe_factor(1 / greatest, is_exact, at.result())) {
-    return nullptr;
-  }
+  if (!is_safe_factor(at, 1 / least, is_exact) || !is_safe_factor(at, 1 / greatest, is_exact)) return nullptr;
   return at.map(ScalarFn::Mul, {x, at.map(ScalarFn::Div, {at.scalar(x->element(), 1), c})});
 }
 
@@ -159,7 +165,7 @@ Value* merge_factors(Site& at, const ir::Map&) {
   if (!match(at.result(), once(x * a) * b)) return nullptr;
   const bool is_exact = is_power_of_two(a.value) || is_power_of_two(b.value);
   const double factor = a.value * b.value;
-  return is_safe_factor(factor, is_exact, at.result()) ? at.map(ScalarFn::Mul, x, factor) : nullptr;
+  return is_safe_factor(at, factor, is_exact) ? at.map(ScalarFn::Mul, x, factor) : nullptr;
 }
 
 Value* drop_unit_reduction(Site& at, const ir::Reduce& op) {
