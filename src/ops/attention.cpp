@@ -59,7 +59,8 @@ Expr given_bias(const Call& call, DataType type, const Dim& keys) {
   if (!mask) return {};
   const Expr bias =
       with_rank(mask.type() == DataType::Bool ? mask_bias(mask, type, -kInfinity) : cast(mask, type), 4);
-  if (call.opset() < 24 || !provably_less(bias.dim(3), keys)) return bias;
+  if (call.opset() < 24) return bias;
+  call.emitter().require_less_equal(bias.dim(3), keys, "the mask must not be longer than the keys");
   return pad_axis(bias, 3, 0, keys - bias.dim(3), -kInfinity);
 }
 

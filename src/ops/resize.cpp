@@ -107,6 +107,12 @@ Expr clamped_index(Expr neighbour, const ResizedAxis& entry) {
   return cast(clamp(neighbour, 0, entry.input - 1), DataType::Int32);
 }
 
+Expr rounded(std::string_view mode, Expr source) {
+  if (mode == "floor") return map(Fn::Floor, source);
+  if (mode == "ceil") return map(Fn::Ceil, source);
+  return mode == "round_prefer_ceil" ? map(Fn::Floor, source + 0.5) : map(Fn::Ceil, source - 0.5);
+}
+
 Expr sample_nearest(const Call& call, Expr x, const ResizedAxis& entry, Expr source) {
   const std::string_view mode =
       call.opset() < 11
@@ -120,11 +126,13 @@ Expr sample_nearest(const Call& call, Expr x, const ResizedAxis& entry, Expr sou
         broadcast_to(call.emitter().iota(entry.input, 0, 2), {entry.input, entry.whole_scale});
     return take(x, flattened(positions), entry.axis);
   }
-  const Expr rounded = mode == "floor"               ? map(Fn::Floor, source)
-                       : mode == "ceil"              ? map(Fn::Ceil, source)
-                       : mode == "round_prefer_ceil" ? map(Fn::Floor, source + 0.5)
-                                                     : map(Fn::Ceil, source - 0.5);
-  return take(x, clamped_index(rounded, entry), entry.axis);
+  Expr neighbour = rounded(mode, source);
+  if (call.opset() < 11) {
+    // By ONNX's test cases for that opset, an axis that shrinks rounds up.
+    const Expr shrinks = less(entry.numerator, entry.denominator);
+    neighbour = select(shrinks, rounded("ceil", source), neighbour);
+  }
+  return take(x, clamped_index(neighbour, entry), entry.axis);
 }
 
 Expr tap_weight(const Call& call, const ResizedAxis& entry, Expr neighbour, Expr distance, bool cubic) {

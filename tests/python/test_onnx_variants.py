@@ -11,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensorkiln
+from small_models import assert_close, oracle
 
 MICROSOFT = "com.microsoft"
 # Each model is built once, and run with each of these.
@@ -245,6 +246,12 @@ def old_opset():
     yield node("ReduceL2", IMAGE, axes=[-1, 1], keepdims=0)
 
 
+def first_resize():
+    for mode in ["nearest", "linear"]:
+        yield node("Resize", IMAGE, floats(1, 1, 0.6, 1.5), mode=mode, opset=10)
+    yield node("Resize", IMAGE, real(4, low=0.7, high=0.9))
+
+
 def fused_operators():
     def fused(op, *inputs, **settings):
         return node(op, *inputs, domain=MICROSOFT, **settings)
@@ -309,6 +316,7 @@ FAMILIES = [
     einsums,
     selections,
     old_opset,
+    first_resize,
     fused_operators,
 ]
 
@@ -320,6 +328,12 @@ def test_operators_match_onnx_runtime(family, target):
     random = np.random.default_rng(0)
     feeds = [{name: x.sample(random, sizes) for name, x in inputs.items()} for sizes in SIZES]
     check(model, feeds, target, lambda output: f"{output} of {nodes[int(output[3:].split('_')[0])]}")
+
+
+def program(signature, body, opset=21):
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : {opset}]> main {signature} {{ {body} }}'
+    )
 
 
 # Each takes x, of any length, and k.
@@ -378,7 +392,57 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_match_onnx_runtime(name, target):
-    header = '<ir_version: 10, opset_import: ["" : 21]> main (float[n] x, int64 k) => (float[?] y)'
-    model = onnx.parser.parse_model(f"{header} {{ {PROGRAMS[name]} }}")
+    model = program("(float[n] x, int64 k) => (float[?] y)", PROGRAMS[name])
     x = floats(0.1, 0.9, 0.4, 0.7, 0.2, 0.6)
     check(model, [{"x": x, "k": np.array(k, np.int64)} for k in [0, 1, 3]], target)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint32])
+def test_arithmetic_on_sizes_wraps_in_a_narrow_type(dtype, target):
+    body = f"""
+        shape = Shape(x)
+        narrow = Cast<to = {helper.np_dtype_to_tensor_dtype(np.dtype(dtype))}>(shape)
+        square = Mul(narrow, narrow)
+        difference = Sub(narrow, square)
+        y = Cast<to = 7>(difference)"""
+    model = program("(float[n] x) => (int64[1] y)", body)
+    engine = tensorkiln.build(model.SerializeToString(), target, shapes={"x": ((1,), (2,), (100,))})
+    for size in [1, 2, 100]:
+        assert engine.run({"x": np.zeros(size, np.float32)})["y"] == ints(size - size * size).astype(dtype)
+
+
+# In float32, 41 * (1 / 41) is below 1.
+QUOTIENTS = {
+    "largest": "q = Div(x, d) picked = ReduceMax(q)",
+    "pooled": "q = Div(x, d) picked = MaxPool<kernel_shape = [2]>(q)",
+    "sorted": "q = Div(x, d) k = Constant<value_ints = [1]>() picked, place = TopK(q, k)",
+    "scattered": """
+        q = Div(x, d)
+        places = Constant<value = int64[1, 1, 2] {1, 0}>()
+        picked = ScatterElements<axis = 2>(x, places, q)""",
+    "from a branch": """
+        picked = If(c) <
+            then_branch = divided () => (float[1, 1, 2] a) { a = Div(x, d) },
+            else_branch = negated () => (float[1, 1, 2] b) { b = Neg(x) }>""",
+}
+
+
+@pytest.mark.parametrize("name", QUOTIENTS)
+def test_a_quotient_that_is_rounded_later_is_exact(name, target):
+    body = f"d = Constant<value_float = 41.0>() {QUOTIENTS[name]} y = Floor(picked)"
+    model = program("(float[1, 1, 2] x, bool c) => (float[1, 1, ?] y)", body)
+    check(model, [{"x": floats(41, 82).reshape(1, 1, 2), "c": np.array(True)}], target)
+
+
+@pytest.mark.parametrize("dtype", ["float", "bool"])
+def test_a_mask_of_dynamic_length_hides_the_keys_that_it_leaves_out(dtype, target):
+    signature = f"(float[1, 2, 3, 4] q, float[1, 2, n, 4] k, {dtype}[3, m] mask) => (float[1, 2, 3, 4] y)"
+    model = program(signature, "y = Attention(q, k, k, mask)", opset=24).SerializeToString()
+    engine = tensorkiln.build(model, target, allow_tf32=False)
+    q, k = weights(1, 2, 3, 4), weights(1, 2, 5, 4)
+    for length in [1, 3, 5]:
+        mask = weights(3, length) if dtype == "float" else np.tri(3, length, 1, bool)
+        expected = oracle(model, {"q": q, "k": k[:, :, :length], "mask": mask})
+        assert_close(engine.run({"q": q, "k": k, "mask": mask}), expected)
+    with pytest.raises(tensorkiln.InvalidArgumentError, match="mask must not be longer than the keys"):
+        engine.run({"q": q, "k": k[:, :, :4], "mask": mask})
