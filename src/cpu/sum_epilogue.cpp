@@ -18,19 +18,14 @@ class SumEpilogue::Matcher {
       : problem_(problem), program_(fuse::coalesced(problem.epilogue, true)) {}
 
   std::optional<SumEpilogue> match() && {
+    if (program_.stores.size() != 1) return std::nullopt;
+    const fuse::Store& store = program_.stores.front();
     Register value = anchor_result(program_);
     for (Register next = 0; (next = only_user(program_, value)) != fuse::kNoRegister; value = next) {
-      if (!take(at(next), value)) return std::nullopt;
+      if (!take(at(next), value, next == store.value)) return std::nullopt;
     }
-    if (!found_.scale_ || program_.stores.size() != 1 || program_.stores.front().value != value)
-      return std::nullopt;
-    const DataType type = at(value).type;
-    const auto output = rows_of(problem_, program_.stores.front().access, program_.space, type);
-    if (type != DataType::Float32) {
-      // The store does that step.
-      found_.steps_.pop_back();
-      found_.stored_ = type == DataType::Int8 ? Stored::Signed : Stored::Unsigned;
-    }
+    if (!found_.scale_ || store.value != value) return std::nullopt;
+    const auto output = rows_of(problem_, store.access, program_.space, at(value).type);
     if (!output || std::ssize(found_.steps_) > simd::SumEnding::kMostSteps) return std::nullopt;
     found_.output_ = *output;
     return std::move(found_);
@@ -51,12 +46,9 @@ class SumEpilogue::Matcher {
     return true;
   }
 
-  bool take(const Instruction& user, Register value) {
+  bool take(const Instruction& user, Register value, bool is_stored) {
     if (user.kind != Instruction::Kind::Apply) return false;
-    if (user.fn == ScalarFn::Quantize) {
-      return user.type == DataType::Int8 ? add(Kind::Requantize, -128, 127)
-                                         : user.type == DataType::UInt8 && add(Kind::Requantize, 0, 255);
-    }
+    if (user.fn == ScalarFn::Quantize) return take_quantize(user.type == DataType::Int8, is_stored);
     if (user.type != DataType::Float32) return false;
     if (user.fn == ScalarFn::Cast) return true;
     if (user.fn == ScalarFn::Round) return add(Kind::Round);
@@ -65,6 +57,13 @@ class SumEpilogue::Matcher {
     if (const std::optional<float> number = literal(other)) return take_number(user.fn, *number);
     if (const auto rows = rows_loaded_by(problem_, other, program_.space)) return take_floats(user.fn, *rows);
     return user.fn == ScalarFn::Add && take_bytes(&other);
+  }
+
+  /// A store of bytes quantises by itself, so only codes that are used further take a step.
+  bool take_quantize(bool is_signed, bool is_stored) {
+    if (!is_stored) return is_signed ? add(Kind::Requantize, -128, 127) : add(Kind::Requantize, 0, 255);
+    found_.stored_ = is_signed ? Stored::Signed : Stored::Unsigned;
+    return true;
   }
 
   bool take_number(ScalarFn fn, float number) {

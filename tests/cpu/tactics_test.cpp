@@ -175,6 +175,7 @@ TEST(Tactics, RequantisingEpilogues) {
          {"%y = quantize(%s) to=int8", "%y = quantize(%scaled) to=uint8",
           "%t = add(%z, %s); %u = max(%t, %half); %y = min(%u, %zero)", "%y = sub(%zero, %s)",
           "%t = mul(%s, %nan); %y = quantize(%t) to=int8",
+          "%q = quantize(%s) to=int8; %y = cast(%q) to=float32",
           "%c = cast(%signed) to=float32; %d = mul(%c, %half); %t = add(%d, %s); %y = quantize(%t) to=uint8",
           twice})
       check("integer_gemm", head + rest);

@@ -35,9 +35,7 @@ void multiply_integer_tile(const IntegerGemm& gemm, Index row, const char* upcom
   const Index words = gemm.words;
   for (Index tap = 0; tap < gemm.taps; ++tap) {
     const std::uint8_t* a[Rows];
-    KILN_UNROLL for (int r = 0; r < Rows; ++r) a[r] =
-        gemm.table != nullptr ? gemm.table[tap * gemm.rows + row + r] + gemm.table_offset
-                              : reinterpret_cast<const std::uint8_t*>(gemm.a + (row + r) * gemm.a_stride);
+    KILN_UNROLL for (int r = 0; r < Rows; ++r) a[r] = gemm.a[tap * gemm.rows + row + r] + gemm.a_offset;
     for (Index k = 0; k < words; ++k, b += Vectors * kLanes, upcoming += step) {
       __builtin_prefetch(upcoming, 0, 2);
       IntegerVector weights[Vectors];

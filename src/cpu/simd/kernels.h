@@ -65,12 +65,9 @@ struct Gemm {
 /// Rows of A times one panel of B, in integers. Both are words, each of which holds neighbours along the
 /// depth.
 struct IntegerGemm {
-  /// Row r starts at `a + r * a_stride`, unless there is a `table`.
-  const std::uint32_t* a = nullptr;
-  Index a_stride = 0;
-  /// The segment of row r for tap t starts at `table[t * rows + r] + table_offset`.
-  const std::uint8_t* const* table = nullptr;
-  Index table_offset = 0;
+  /// The segment of row r for tap t starts `a_offset` bytes after `a[t * rows + r]`.
+  const std::uint8_t* const* a = nullptr;
+  Index a_offset = 0;
   Index taps = 1;
   /// Of one segment.
   Index words = 0;

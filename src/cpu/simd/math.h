@@ -1,7 +1,7 @@
 #pragma once
 
-// Transcendental functions. The polynomials are minimax fits, with the highest power first. Each function is
-// within 1e-6 of the exact value, relative to the larger of that and 1, and keeps a NaN.
+// Transcendental functions. The polynomials are minimax fits, with the highest power first. Each function
+// keeps a NaN, and has a relative error under 1e-6; the GELUs may be off by another 1e-7.
 
 #include "cpu/simd/vector.h"
 

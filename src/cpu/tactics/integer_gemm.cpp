@@ -77,6 +77,7 @@ class IntegerGemmPass final : public Pass {
     source_->find_rows(frame, task.batch, task.rows, frame[table_]);
     if (!reads_in_place_) stage_rows(frame, task);
     const Index taps = reads_in_place_ ? size_.taps : 1;
+    const Index words = words_ / taps;
     const std::uint32_t* const matrix =
         frame.operand<std::uint32_t>(weights_) +
         source_->matrix_of(task.batch) * panels_.padded_columns() * (1 + words_);
@@ -85,12 +86,10 @@ class IntegerGemmPass final : public Pass {
                 [&](Index number, std::int32_t* sums) {
                   const Panel& panel = strips_[number];
                   const std::uint32_t* const packed = matrix + panel.weights_offset;
-                  kernels_.gemm({.a = frame[staged_] + panel.group * words_,
-                                 .a_stride = row_stride_,
-                                 .table = reads_in_place_ ? frame[table_] : nullptr,
-                                 .table_offset = panel.group * size_.depth,
+                  kernels_.gemm({.a = frame[table_],
+                                 .a_offset = panel.group * words * kWordBytes,
                                  .taps = taps,
-                                 .words = words_ / taps,
+                                 .words = words,
                                  .b = packed + panel.width,
                                  .rows = task.rows.size(),
                                  .columns = panel.width,
@@ -104,7 +103,7 @@ class IntegerGemmPass final : public Pass {
  private:
   Partition partition(const Plan& plan, const tune::Tactic& tactic) const {
     const Index count = size_.groups * panels_.size();
-    const Index rows_in_cache = plan.target().cache_bytes / 2 / (row_stride_ * Index{sizeof(std::uint32_t)});
+    const Index rows_in_cache = plan.target().cache_bytes / 2 / (row_stride_ * kWordBytes);
     const bool by_columns = tactic.get("by_columns") != 0;
     const Index threads = plan.target().threads;
     const Index tasks =
@@ -122,18 +121,21 @@ class IntegerGemmPass final : public Pass {
              .threads = threads}};
   }
 
+  /// Points the table's first tap at the staged rows.
   void stage_rows(const Frame& frame, const Partition::Task& task) const {
     const Index rows = task.rows.size();
-    const std::uint8_t* const* const table = frame[table_];
-    const Index tap_bytes = size_.depth * 4 / kernels_.word_depth;
+    const std::uint8_t** const table = frame[table_];
+    const Index tap_bytes = size_.depth * kWordBytes / kernels_.word_depth;
     for (Index row = 0; row < rows; ++row) {
+      auto* const staged = reinterpret_cast<std::uint8_t*>(frame[staged_] + row * row_stride_);
       for (Index group = strips_[task.panels.begin].group; group <= strips_[task.panels.end - 1].group;
            ++group) {
-        auto* const to = reinterpret_cast<std::byte*>(frame[staged_] + row * row_stride_ + group * words_);
+        std::uint8_t* const to = staged + group * words_ * kWordBytes;
         for (Index tap = 0; tap < size_.taps; ++tap)
           kernels_.stage(table[tap * rows + row] + group * size_.depth, is_signed_, size_.depth,
                          to + tap * tap_bytes);
       }
+      table[row] = staged;
     }
   }
 

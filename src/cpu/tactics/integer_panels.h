@@ -8,6 +8,8 @@
 
 namespace kiln::cpu {
 
+inline constexpr Index kWordBytes = sizeof(std::uint32_t);
+
 /// Whether the problem has this anchor, and multiplies bytes.
 template <class Anchor>
 bool is_of_bytes(const fuse::Problem& problem) {
@@ -17,9 +19,6 @@ bool is_of_bytes(const fuse::Problem& problem) {
 inline bool has_signed_rows(const fuse::Problem& problem) {
   return problem.type_of(problem.inputs[0]) == DataType::Int8;
 }
-
-/// An odd number of cache lines, in words, which spreads neighbouring rows over the cache's sets.
-inline Index skewed_words(Index words) { return (ceil_div(words, 16) | 1) * 16; }
 
 /// Collects the sums of neighbouring panels, and takes them through the epilogue together, as that needs long
 /// rows to make up for what each of its steps costs.

@@ -76,6 +76,7 @@ class IntegerWinogradPass final : public Pass {
         product_stride_(skewed_words(partition_.max_rows() * tiles_across_ * panels_.widest())),
         inputs_(plan.reserve<std::uint32_t>(kPoints * input_stride_)),
         products_(plan.reserve<std::int32_t>(kPoints * product_stride_)),
+        table_(plan.reserve<const std::uint8_t*>(partition_.max_rows() * tiles_across_)),
         zeros_(image_.channels()) {}
 
   Index task_count() const override { return partition_.size(); }
@@ -83,11 +84,14 @@ class IntegerWinogradPass final : public Pass {
   void run(const Frame& frame, Index index) const override {
     const Partition::Task task = partition_[index];
     const Range lines = task.rows;
+    const Index tiles = lines.size() * tiles_across_;
+    for (Index tile = 0; tile < tiles; ++tile)
+      frame[table_][tile] = reinterpret_cast<const std::uint8_t*>(frame[inputs_] + tile * tile_stride_);
     for (Index line = lines.begin; line < lines.end; ++line)
       transform_inputs(frame, line, frame[inputs_] + (line - lines.begin) * tiles_across_ * tile_stride_);
     strips_.run(frame, {first_row(lines.begin), first_row(lines.end)}, task.panels,
                 [&](Index number, std::int32_t* sums) {
-                  multiply(frame, lines.size() * tiles_across_, strips_[number]);
+                  multiply(frame, tiles, strips_[number]);
                   transform_outputs(frame, lines, strips_[number].width, sums);
                 });
   }
@@ -132,8 +136,8 @@ class IntegerWinogradPass final : public Pass {
     for (Index point = 0; point < kPoints; ++point) {
       const std::uint32_t* const b =
           frame.operand<std::uint32_t>(weights_) + panel.weights_offset + point * words_ * panel.width;
-      simd_.integers.gemm({.a = frame[inputs_] + point * input_stride_,
-                           .a_stride = tile_stride_,
+      simd_.integers.gemm({.a = frame[table_],
+                           .a_offset = point * input_stride_ * kWordBytes,
                            .words = words_,
                            .b = b,
                            .rows = tiles,
@@ -182,6 +186,8 @@ class IntegerWinogradPass final : public Pass {
   Index product_stride_;
   Scratch<std::uint32_t> inputs_;
   Scratch<std::int32_t> products_;
+  /// The first point of each tile.
+  Scratch<const std::uint8_t*> table_;
   std::vector<std::uint8_t> zeros_;
 };
 

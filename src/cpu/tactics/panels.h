@@ -104,6 +104,10 @@ class Partition {
   bool by_columns_ = false;
 };
 
+/// Rounds a stride in 32-bit words up to an odd number of cache lines, which spreads neighbouring rows over
+/// the cache's sets.
+inline Index skewed_words(Index words) { return (ceil_div(words, 16) | 1) * 16; }
+
 /// The cycles that a core needs for that many multiply-adds at best.
 inline double product_cycles(const simd::Kernels& simd, Index rows, Index columns, Index depth) {
   return static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(depth + 8) /

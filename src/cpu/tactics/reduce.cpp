@@ -60,7 +60,6 @@ class ReducePass final : public Pass {
       : simd_(plan.simd()),
         kind_(kind),
         geometry_(geometry),
-
         identity_(identity_of<Total>(kind, prologue.instructions.back().type)),
         epilogue_(plan, fuse::coalesced(epilogue, false),
                   finds_index(kind) ? DataType::Int64 : widest_of_kind(value_type)),

@@ -111,10 +111,8 @@ class WinogradPass final : public Pass {
                             .tasks = std::min(tasks, threads),
                             .threads = threads});
 
-    // An odd number of cache lines from one point to the next spreads a tile over the cache's sets.
-    const auto skewed = [](Index floats) { return (ceil_div(floats, 16) | 1) * 16; };
-    input_stride_ = skewed(partition_.max_rows() * padded_channels_);
-    product_stride_ = skewed(partition_.max_rows() * panels_.widest());
+    input_stride_ = skewed_words(partition_.max_rows() * padded_channels_);
+    product_stride_ = skewed_words(partition_.max_rows() * panels_.widest());
     inputs_ = plan.reserve<float>(points() * input_stride_);
     products_ = plan.reserve<float>(points() * product_stride_);
     table_ = plan.reserve<const float*>(partition_.max_rows());
