@@ -44,19 +44,27 @@ int work_of(ScalarFn fn) {
   return slow ? kSlowFunctionWork : 1;
 }
 
-bool has_program(const Group* group) {
-  return group != nullptr && (group->kind == Group::Kind::Pointwise || group->kind == Group::Kind::Anchored);
+/// Why a value cannot join such a group, if that has no program.
+Refusal lack_of_program(Group::Kind kind) {
+  switch (kind) {
+    case Group::Kind::Host: return "it follows control flow or a plugin, and nothing fuses with those";
+    case Group::Kind::Irregular:
+      return "it follows a scan, scatter, sort, compaction or suppression, and those have no epilogue";
+    case Group::Kind::Assembled: return "it reads a concatenation that several layers write";
+    case Group::Kind::Pointwise:
+    case Group::Kind::Anchored:
+    case Group::Kind::Copy: break;
+  }
+  return std::nullopt;
 }
+
+bool has_program(const Group* group) { return group != nullptr && !lack_of_program(group->kind); }
 
 constexpr std::string_view kFull = "the layer before it has reached the size limit of a fused kernel";
 
 Refusal refusal_to_host(const Group* host, int epoch) {
   if (host == nullptr) return "it reads only inputs and constants, so no layer comes before it";
-  if (host->kind == Group::Kind::Host)
-    return "it follows control flow or a plugin, and nothing fuses with those";
-  if (host->kind == Group::Kind::Irregular)
-    return "it follows a scan, scatter, sort, compaction or suppression, and those have no epilogue";
-  if (host->kind == Group::Kind::Assembled) return "it reads a concatenation that several layers write";
+  if (const Refusal refusal = lack_of_program(host->kind)) return refusal;
   if (host->epoch != epoch)
     return "a data-dependent size, control flow or a plugin lies between it and the layer that it reads";
   return std::nullopt;
