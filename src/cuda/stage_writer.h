@@ -38,7 +38,7 @@ class StageWriter {
 
   const fuse::Problem& problem() const { return problem_; }
 
-  /// A file of kernels/, such as "norm.cuh".
+  /// A file of kernels/, such as "fold.cuh".
   void include(std::string_view header);
   void append(std::string_view code);
 

@@ -39,15 +39,7 @@ void write_matmul(JobWriter& job, int most) {
   const fuse::Problem& problem = job.stage().problem();
   const fuse::View& a = problem.inputs[0];
   const fuse::View& b = problem.inputs[1];
-  const Shape batches = batch_shape(problem);
-  const std::size_t batch_rank = batches.size();
-  const std::size_t row_rank = a.shape.size() - batch_rank - 1;
-  job.offset("a_batch", batches, std::span(a.strides).first(batch_rank));
-  job.offset("b_batch", batches, std::span(b.strides).first(batch_rank));
-  job.offset("a_row", std::span(a.shape).subspan(batch_rank, row_rank),
-             std::span(a.strides).subspan(batch_rank, row_rank));
-  job.size("b_depth_step", b.strides[batch_rank]);
-  job.size("b_column_step", b.strides.back());
+  write_matmul_offsets(job, b.strides);
   const bool depth_major = b.strides.back() != 1;
   job.flag("kDepthMajorB", depth_major);
   job.constant("kWidthA", aligned_width(a, a.rank() - 1, most));
@@ -124,6 +116,20 @@ std::string_view write_operands(JobWriter& job, const ProductShape& shape, int m
   }
   write_matmul(job, most);
   return "MatMulOperands<Job>";
+}
+
+void write_matmul_offsets(JobWriter& job, std::span<const Dim> b_strides) {
+  const fuse::Problem& problem = job.stage().problem();
+  const fuse::View& a = problem.inputs[0];
+  const Shape batches = batch_shape(problem);
+  const std::size_t batch_rank = batches.size();
+  const std::size_t row_rank = a.shape.size() - batch_rank - 1;
+  job.offset("a_batch", batches, std::span(a.strides).first(batch_rank));
+  job.offset("b_batch", batches, b_strides.first(batch_rank));
+  job.offset("a_row", std::span(a.shape).subspan(batch_rank, row_rank),
+             std::span(a.strides).subspan(batch_rank, row_rank));
+  job.size("b_depth_step", b_strides[batch_rank]);
+  job.size("b_column_step", b_strides.back());
 }
 
 void write_packed_operands(JobWriter& job, int most) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "cuda/families/job_writer.h"
@@ -21,6 +22,9 @@ std::optional<ProductShape> product_shape(const fuse::Problem& problem);
 
 /// Describes the matrices, to be read in vectors of up to `most` elements, and names the template that does.
 std::string_view write_operands(JobWriter& job, const ProductShape& shape, int most);
+
+/// Where the batches, rows and columns of a MatMul lie. Packing may have changed the strides of B.
+void write_matmul_offsets(JobWriter& job, std::span<const Dim> b_strides);
 
 /// The rows of a PackedMatMul, to be read likewise, and what kernels/packed_weights.cuh needs.
 void write_packed_operands(JobWriter& job, int most);

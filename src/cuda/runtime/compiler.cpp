@@ -86,8 +86,7 @@ const Nvrtc& nvrtc_for(int capability, int driver_version) {
                                     : "NVRTC 12 (or a driver for CUDA 13, and NVRTC 13)";
   fail(ErrorKind::Device,
        "compiling kernels for sm_{} needs {}, which was not found; install the Python package {} or the CUDA "
-       "{} "
-       "toolkit, or name its folder in LD_LIBRARY_PATH",
+       "{} toolkit, or name its folder in LD_LIBRARY_PATH",
        capability, need, suits_13 ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12", suits_13 ? 13 : 12);
 }
 

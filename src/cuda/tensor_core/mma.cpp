@@ -87,16 +87,7 @@ void write_matmul(JobWriter& job, const ProductShape& shape, int vector, Plan& p
                         const Tensor& matrix) { return transposed(matrix, depth, columns); }});
     b.strides = {1, shape.depth};
   }
-  const std::size_t batch_rank = b.shape.size() - 2;
-  const std::size_t row_rank = a.shape.size() - batch_rank - 1;
-  const Shape result = anchor_shape(problem);
-  const auto batches = std::span(result).first(batch_rank);
-  job.offset("a_batch", batches, std::span(a.strides).first(batch_rank));
-  job.offset("b_batch", batches, std::span(b.strides).first(batch_rank));
-  job.offset("a_row", std::span(a.shape).subspan(batch_rank, row_rank),
-             std::span(a.strides).subspan(batch_rank, row_rank));
-  job.size("b_depth_step", b.strides[batch_rank]);
-  job.size("b_column_step", b.strides.back());
+  write_matmul_offsets(job, b.strides);
   job.flag("kColumnsAreContiguous", b.strides.back() == 1);
   write_width(job, "kWidthA", aligned_width(a, a.rank() - 1, vector), vector);
   write_width(job, "kWidthB", aligned_width(b, b.rank() - 2, vector), vector);
