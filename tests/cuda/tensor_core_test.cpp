@@ -1,4 +1,4 @@
-// What can be known of the tensor-core kernels without a GPU. gpu/tactics_test.cpp runs them.
+// Which tensor-core tactics are offered, and that they compile. host/ and gpu/ run them.
 
 #include <gtest/gtest.h>
 

@@ -17,24 +17,6 @@ struct Attempt {
   Plan plan;
 };
 
-/// How far a tactic's arithmetic may stray, as a share of the typical result.
-double noise_of(const Attempt& attempt) {
-  const fuse::Problem& problem = attempt.trial->problem;
-  const std::string& family = attempt.tactic.name;
-  // A sum that differs in its last bit may round the other way on its way to the norm.
-  if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
-    return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
-  const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
-  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
-                               (is_packed && (family == "mma" || family == "packed_fragments"));
-  if (!rounds_operands && !family.starts_with("wgmma") && family != "mma") return 4e-6;
-  // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
-  // or packed weights. Sums of Float8s keep only some 14 bits.
-  const DataType type = problem.type_of(problem.inputs[is_packed ? 0 : 1]);
-  if (type != DataType::Float32 && type != DataType::Float8 && !rounds_operands) return 3e-5;
-  return type == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
-}
-
 class Tactics : public testing::Test {
  protected:
   void SetUp() override {
@@ -115,7 +97,7 @@ class Tactics : public testing::Test {
     if (launch->keeps_scratch_blank()) {
       EXPECT_EQ(std::ranges::count(scratch_after, std::byte{0xff}), std::ssize(scratch_after));
     }
-    EXPECT_EQ(first_mismatch(trial, results, noise_of(attempt)), "");
+    EXPECT_EQ(first_mismatch(trial, results, noise_of_family(trial.problem, attempt.tactic.name)), "");
   }
 
   std::shared_ptr<Gpu> gpu_;

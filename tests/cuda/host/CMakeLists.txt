@@ -9,7 +9,7 @@ kiln_enable_warnings(kiln_cuda_cases)
 
 kiln_add_test(cuda_host_test
   SOURCES block_runner.cpp emulated_test.cpp emulator.cpp plan_test.cpp
-  USES cuda cuda_cases fuse_testing)
+  USES cuda tensor_core_cases fuse_testing)
 # A fortified longjmp refuses to switch between the stacks of fibers.
 set_source_files_properties(block_runner.cpp PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 set_source_files_properties(emulator.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -113,6 +113,7 @@ void run_block(const BlockLaunch& launch) {
                    .block_size = {static_cast<unsigned>(launch.threads), 1, 1},
                    .grid_size = launch.grid,
                    .dynamic_shared = shared.data(),
+                   .dynamic_shared_bytes = static_cast<unsigned>(shared.size()),
                    .sync_block = [] { suspend(Stop::Barrier); },
                    .exchange = exchange,
                    .await_inputs = await_inputs};

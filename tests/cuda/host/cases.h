@@ -60,6 +60,9 @@ std::vector<Trial> trials_of(const Case& test_case);
 /// With this graph, which has no control flow, and these inputs in place of the case's own.
 std::vector<Trial> trials_of(const Case& test_case, const ir::Graph& graph, std::span<const Tensor> inputs);
 
+/// How far the arithmetic of our own tactics of that name may stray, as a share of the typical result.
+double noise_of_family(const fuse::Problem& problem, std::string_view family);
+
 /// Describes the first wrong element of an output; empty if there is none. Beyond the rounding of its type, a
 /// float may be off by `noise` times the output's typical magnitude.
 std::string first_mismatch(const Trial& trial, std::span<const Tensor> operands, double noise = 4e-6);

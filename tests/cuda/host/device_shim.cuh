@@ -1,5 +1,4 @@
-// CUDA's built-ins, kernels/hardware.cuh, and the 16-bit product of kernels/tensor_core.cuh, for the host
-// compiler. The kernels' namespace is `device` here.
+// CUDA's built-ins and kernels/hardware.cuh, for the host compiler. The kernels' namespace is `device` here.
 
 #include <math.h>
 #include <string.h>
@@ -29,6 +28,11 @@ T reciprocal_root(T x) {
 inline void __syncthreads() { machine->sync_block(); }
 inline void __syncwarp() { machine->exchange(0, 0); }
 inline unsigned __shfl_sync(unsigned, unsigned word, int lane) { return machine->exchange(word, lane); }
+inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, word); }
+inline float __shfl_xor_sync(unsigned, float value, int distance) {
+  return __uint_as_float(machine->exchange(__builtin_bit_cast(unsigned, value), threadIdx.x ^ distance));
+}
+inline int max(int a, int b) { return a > b ? a : b; }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
   unsigned word = 0;
@@ -121,29 +125,4 @@ uint32 extreme_pair(uint32 a, uint32 b) {
 }
 
 }  // namespace hardware
-
-namespace tensor_core {
-
-using Fragment = Vector<uint32, 4>;
-
-/// Lane 4g + q brings four elements of depth: of rows g and g + 8 of A, and of column g of B.
-template <class T>
-void multiply_add(float* sums, const Fragment& a, uint32 b0, uint32 b1) {
-  const int g = threadIdx.x % 32 / 4;
-  const int q = threadIdx.x % 4;
-  for (int from = 0; from < 4; ++from) {
-    for (int half = 0; half < 2; ++half) {
-      float rows[2][2], columns[2][2];
-      for (int i = 0; i < 2; ++i) {
-        hardware::widen_pair<T>(machine->exchange(a[2 * half + i], 4 * g + from), rows[i][0], rows[i][1]);
-        hardware::widen_pair<T>(machine->exchange(half == 0 ? b0 : b1, 4 * (2 * q + i) + from), columns[i][0],
-                                columns[i][1]);
-      }
-      for (int i = 0; i < 4; ++i)
-        sums[i] += rows[i / 2][0] * columns[i % 2][0] + rows[i / 2][1] * columns[i % 2][1];
-    }
-  }
-}
-
-}  // namespace tensor_core
 }  // namespace device

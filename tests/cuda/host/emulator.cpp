@@ -46,8 +46,8 @@ std::string flattened(std::string_view source, std::set<std::string_view>& seen)
 
 std::string translation_unit(std::span<const Stage* const> stages) {
   std::set<std::string_view> shared = {"types.cuh", "hardware.cuh", "tensor_core.cuh"};
-  std::string text =
-      "#include \"cuda/host/device_shim.cuh\"\n" + flattened("#include \"scalar.cuh\"\n", shared);
+  std::string text = "#include \"cuda/host/device_shim.cuh\"\n#include \"cuda/host/tensor_core_shim.cuh\"\n" +
+                     flattened("#include \"scalar.cuh\"\n", shared);
   for (std::size_t index = 0; index < stages.size(); ++index) {
     std::set<std::string_view> seen = shared;
     text += kiln::format(

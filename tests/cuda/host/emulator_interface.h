@@ -16,6 +16,7 @@ struct Machine {
   Coordinates block_size;
   Coordinates grid_size;
   unsigned char* dynamic_shared = nullptr;
+  unsigned dynamic_shared_bytes = 0;
 
   void (*sync_block)() = nullptr;
   /// Waits for the whole warp, and gives the word that `lane` brought.

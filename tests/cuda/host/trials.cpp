@@ -194,6 +194,21 @@ std::vector<Trial> trials_of(const Case& test_case, const ir::Graph& graph, std:
   return trials;
 }
 
+double noise_of_family(const fuse::Problem& problem, std::string_view family) {
+  // A sum that differs in its last bit may round the other way on its way to the norm.
+  if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
+    return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
+  const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
+  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
+                               (is_packed && (family == "mma" || family == "packed_fragments"));
+  if (!rounds_operands && !family.starts_with("wgmma") && family != "mma") return 4e-6;
+  // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
+  // or packed weights. Sums of Float8s keep only some 14 bits.
+  const DataType type = problem.type_of(problem.inputs[is_packed ? 0 : 1]);
+  if (type != DataType::Float32 && type != DataType::Float8 && !rounds_operands) return 3e-5;
+  return type == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
+}
+
 std::string first_mismatch(const Trial& trial, std::span<const Tensor> operands, double noise) {
   // A sum that differs in its last bit may round the other way on its way from link to link.
   for (const fuse::Operand& operand : trial.problem.operands) {
