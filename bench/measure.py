@@ -172,7 +172,7 @@ def _build(
 def _profile(engine: tensorkiln.Engine, inputs: dict[str, Any]) -> list[LayerRow]:
     times = defaultdict(list)
     for _ in range(_PROFILE_RUNS):
-        for timed in engine.profile(inputs):
+        for timed in engine.time_layers(inputs):
             times[timed.name].append(timed.milliseconds)
     return [
         LayerRow(layer.name, layer.kind, layer.tactic, layer.outputs, statistics.median(times[layer.name]))

@@ -126,7 +126,7 @@ def _print_layers(engine: tensorkiln.Engine, inputs: Mapping[str, Any]) -> None:
     """Layers with one tactic and the same tensors share a line."""
     times = defaultdict(list)
     for _ in range(_PROFILE_RUNS):
-        for layer_time in engine.profile(inputs):
+        for layer_time in engine.time_layers(inputs):
             times[layer_time.name].append(layer_time.milliseconds)
     lines = defaultdict(list)
     for layer in engine.layers:

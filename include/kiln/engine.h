@@ -127,7 +127,7 @@ class KILN_API Context {
   /// one context share its memory: order or await this one before the next in another stream, or `run`.
   void enqueue(Stream stream = {});
   /// As `enqueue`, but waits, and gives the time of each layer.
-  std::vector<LayerTime> profile(Stream stream = {});
+  std::vector<LayerTime> time_layers(Stream stream = {});
   /// Whether repeated inferences replay a CUDA graph (the default) or launch each kernel.
   void set_graph_replay(bool enabled);
 

@@ -277,10 +277,10 @@ void bind_context(nb::module_& module) {
              const RunScope scope(context, allocate);
              context.enqueue(to_stream(stream));
            })
-      .def("profile", [](Context& context, std::uintptr_t stream, nb::handle allocate) {
+      .def("time_layers", [](Context& context, std::uintptr_t stream, nb::handle allocate) {
         const RunScope scope(context, allocate);
         std::vector<std::tuple<std::string, double>> times;
-        for (const LayerTime& layer : context.profile(to_stream(stream))) {
+        for (const LayerTime& layer : context.time_layers(to_stream(stream))) {
           times.emplace_back(layer.name, layer.milliseconds);
         }
         return times;

@@ -54,7 +54,7 @@ class Engine:
                     self._device.synchronize()
         return arguments.results()
 
-    def profile(self, inputs: Mapping[str, Any]) -> list[LayerTime]:
+    def time_layers(self, inputs: Mapping[str, Any]) -> list[LayerTime]:
         """Runs one inference, waits for it, and gives the time of each layer."""
         arguments = self._arguments(inputs, {})
         if arguments.gpu != self._device.gpu:
@@ -62,7 +62,7 @@ class Engine:
         stream = arguments.framework.stream()
         with self._contexts.lease(stream, capturing=False) as context:
             arguments.bind(context)
-            return [LayerTime(*row) for row in context.profile(stream or 0, arguments.output)]
+            return [LayerTime(*row) for row in context.time_layers(stream or 0, arguments.output)]
 
     def report(self, inputs: Mapping[str, Any] | None = None, *, timed: bool = True, title: str = "") -> str:
         """A self-contained page of HTML on the layers, their graph and times, and the memory plan.

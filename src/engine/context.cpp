@@ -245,7 +245,7 @@ void Context::enqueue(Stream stream) {
   reporting_lack_of_memory([&] { impl_->bound.run(impl_->executor, stream, nullptr); });
 }
 
-std::vector<LayerTime> Context::profile(Stream stream) {
+std::vector<LayerTime> Context::time_layers(Stream stream) {
   return reporting_lack_of_memory([&] {
     engine::LayerTimer timer;
     impl_->bound.run(impl_->executor, stream, &timer);

@@ -209,7 +209,7 @@ TEST(Context, ProfilesEveryStep) {
     return (outputs[output.name] = Tensor(output.type, shape)).mutable_data();
   });
   context.set_input("x", kFloat, x.shape(), x.data());
-  const std::vector<LayerTime> times = context.profile();
+  const std::vector<LayerTime> times = context.time_layers();
   const std::vector<LayerInfo> layers = engine.layers();
   ASSERT_EQ(times.size(), layers.size());
   double total = 0;

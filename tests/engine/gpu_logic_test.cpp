@@ -176,7 +176,7 @@ TEST_F(GpuLogic, GivesACallersCapturePlainLaunchesAndKeepsItsMemory) {
   gpu->is_captured = true;
   for (int i = 0; i < 3; ++i) enqueue(context, input, output);
   EXPECT_EQ(recorded_and_replayed(), std::pair(0, 0));
-  expect_error(ErrorKind::InvalidArgument, "captured", [&] { context.profile(); });
+  expect_error(ErrorKind::InvalidArgument, "captured", [&] { context.time_layers(); });
   gpu->is_captured = false;
   run(context, 5000);
   EXPECT_FALSE(gpu->allocated.front().expired());

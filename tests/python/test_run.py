@@ -168,7 +168,7 @@ def test_threads_share_an_engine(target):
 
 def test_a_profile_times_each_layer(target):
     engine = tensorkiln.build(small_models.classifier(), target, shapes={"x": (2, 3, 8, 8)})
-    times = engine.profile({"x": random(2, 3, 8, 8)})
+    times = engine.time_layers({"x": random(2, 3, 8, 8)})
     assert [time.name for time in times] == [layer.name for layer in engine.layers]
     assert all(time.milliseconds > 0 for time in times)
 

@@ -238,7 +238,7 @@ Profile profile_layers(Inference& inference, const TimingOptions& options) {
   const Stopwatch clock;
   do {
     ++profile.runs;
-    for (const kiln::LayerTime& layer : inference.context().profile(inference.compute_stream())) {
+    for (const kiln::LayerTime& layer : inference.context().time_layers(inference.compute_stream())) {
       const auto [position, is_new] = positions.try_emplace(layer.name, profile.layers.size());
       if (is_new) profile.layers.push_back({layer.name, {}});
       std::vector<double>& times = profile.layers[position->second].milliseconds;

@@ -198,7 +198,7 @@ std::vector<kiln::LayerTime> IExecutionContext::State::run(kiln::Stream stream, 
       context.set_memory(memory_, memory_size_);
   }
   stream_ = stream;
-  if (is_timed) return context.profile(stream);
+  if (is_timed) return context.time_layers(stream);
   context.enqueue(stream);
   return {};
 }
