@@ -61,7 +61,7 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
 
 
 def _without_comparing_views() -> AbstractContextManager[object]:
-    """Newer PyTorch asks whether a result has the shape of what it views, and holds later calls to the answer.
+    """Newer PyTorch asks whether a result has the shape of what it views, and holds all calls to the answer.
 
     A transposed result would so refuse equal sizes, or demand them. `restore_aliases` needs no such answer.
     """

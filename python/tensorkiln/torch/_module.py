@@ -41,8 +41,8 @@ class CompiledModule(torch.nn.Module):
         program = self._program
         if _is_traced():
             raise UnsupportedError(
-                "a compiled module cannot be traced or transformed, as by torch.export or vmap, since PyTorch "
-                "does not see what its engines do; use the original model, and compile the result"
+                "a compiled module cannot be traced or transformed, as by torch.export or vmap, since "
+                "PyTorch does not see what its engines do; use the original model, and compile the result"
             )
         arguments = self._calling.flatten(args, kwargs)
         if problem := program.signature.mismatch(arguments):
