@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import small_models
 import tensorkiln
+from graph_writer import Graph
 from small_models import make_model, oracle, random
 from tensorkiln import backend, trt
 from test_cases import FOLDERS, read_tensors
@@ -176,7 +177,17 @@ def test_external_data_is_found_beside_the_path(tmp_path):
     )
 
 
-def scaled_product(weight=1, scale=2, limit=100, inner=1):
+@pytest.mark.parametrize(("opset", "division"), [(21, np.float32), (23, np.float16)])
+def test_quantisation_divides_in_the_type_that_its_opset_says(opset, division):
+    x, scale = random(64, 64).astype(np.float16), np.float16(0.0213)
+    g = Graph(x=("f2", [64, 64]))
+    s = Session()
+    s.parse(g.model(g("QuantizeLinear", "x", scale, np.int8(0)), "i1", opset))
+    codes = infer(s.engine().create_execution_context(), {"x": x})["y"]
+    np.testing.assert_array_equal(codes, np.rint(x.astype(division) / division(scale)).clip(-128, 127))
+
+
+def scaled_product(weight=1, scale=2, limit=100, inner=1, zero=0):
     """clip(x * weight * scale) + inner, with each number in another kind of constant."""
     branch = helper.make_graph(
         [helper.make_node("Add", ["clipped", "inner"], ["sum"])],
@@ -187,18 +198,19 @@ def scaled_product(weight=1, scale=2, limit=100, inner=1):
     )
     nodes = [
         helper.make_node("Constant", [], ["weight"], value=numpy_helper.from_array(np.float32([weight]))),
+        helper.make_node("Constant", [], ["zero"], value_float=float(zero)),
         helper.make_node("Mul", ["x", "weight"], ["product"]),
         helper.make_node("Mul", ["product", "scale"], ["scaled"]),
         helper.make_node("Clip", ["scaled", "zero", "limit"], ["clipped"]),
         helper.make_node("If", ["c"], ["y"], then_branch=branch, else_branch=branch),
     ]
-    scalars = {"scale": scale, "zero": 0, "limit": limit, "unused": weight}
+    scalars = {"scale": scale, "limit": limit, "unused": weight}
     vector = ("float32", [100])
     constants = {name: np.float32(value) for name, value in scalars.items()}
     return make_model(nodes, {"x": vector, "c": ("bool", [])}, {"y": vector}, constants)
 
 
-@pytest.mark.parametrize("fixed", ["scale", "limit", "inner"])
+@pytest.mark.parametrize("fixed", ["scale", "limit", "inner", "zero"])
 def test_a_refit_refuses_a_model_whose_fixed_constants_differ(fixed):
     s = Session()
     s.parse(scaled_product())

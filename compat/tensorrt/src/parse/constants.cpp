@@ -1,5 +1,7 @@
 #include "parse/constants.h"
 
+#include <optional>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -7,6 +9,10 @@
 
 namespace kiln::trt {
 namespace {
+
+bool is_constant(const Layer& node) {
+  return node.op == "Constant" && node.domain.empty() && node.outputs.size() == 1;
+}
 
 /// Small arrays of floats can be settings, as the scales of a Resize are.
 bool is_surely_weights(const Tensor& value) {
@@ -16,12 +22,27 @@ bool is_surely_weights(const Tensor& value) {
   return has_type_of_weights && value.size() > kLargestSetting;
 }
 
-void add_constants_of_subgraphs(const Layer& node, std::multimap<std::string, Tensor>& constants) {
+/// The value of a Constant that has plain numbers in place of a tensor.
+std::optional<Tensor> numbers_of(const Attribute& attribute) {
+  const auto list = [](DataType type, const auto& numbers) {
+    return Tensor::copy_of(type, {std::ssize(numbers)}, numbers);
+  };
+  const Attribute::Value* value = &attribute.value;
+  if (const auto* number = std::get_if<double>(value)) return list(DataType::Float64, std::vector{*number});
+  if (const auto* number = std::get_if<std::int64_t>(value)) return list(DataType::Int64, Extents{*number});
+  if (const auto* numbers = std::get_if<std::vector<double>>(value)) return list(DataType::Float64, *numbers);
+  if (const auto* numbers = std::get_if<Extents>(value)) return list(DataType::Int64, *numbers);
+  return std::nullopt;
+}
+
+void add_constants_in_attributes(const Layer& node, std::multimap<std::string, Tensor>& constants) {
   for (const auto& [name, attribute] : node.attributes) {
+    if (const auto numbers = is_constant(node) ? numbers_of(attribute) : std::nullopt)
+      constants.emplace(node.outputs.front(), *numbers);
     const auto* subgraph = std::get_if<std::shared_ptr<const Network>>(&attribute.value);
     if (subgraph == nullptr) continue;
     for (const auto& constant : constants_of(**subgraph)) constants.insert(constant);
-    for (const Layer& inner : (*subgraph)->layers()) add_constants_of_subgraphs(inner, constants);
+    for (const Layer& inner : (*subgraph)->layers()) add_constants_in_attributes(inner, constants);
   }
 }
 
@@ -29,9 +50,7 @@ void add_constants_of_subgraphs(const Layer& node, std::multimap<std::string, Te
 
 const Tensor* value_of_constant(const Layer& node) {
   const auto value = node.attributes.find("value");
-  if (node.op != "Constant" || !node.domain.empty() || node.outputs.size() != 1 ||
-      value == node.attributes.end())
-    return nullptr;
+  if (!is_constant(node) || value == node.attributes.end()) return nullptr;
   return std::get_if<Tensor>(&value->second.value);
 }
 
@@ -50,7 +69,7 @@ std::multimap<std::string, Tensor> possibly_fixed_constants(const Network& model
   for (const Layer* node : needed_layers(model)) {
     used.insert(node->inputs.begin(), node->inputs.end());
     used.merge(node->captured_names());
-    add_constants_of_subgraphs(*node, fixed);
+    add_constants_in_attributes(*node, fixed);
   }
   for (const auto& [name, value] : constants_of(model)) {
     if (used.contains(name) && !is_surely_weights(value)) fixed.emplace(name, value);

@@ -225,6 +225,8 @@ ILayer* to_quantization(const Node& node) {
   const NativeType steps = node.facts(2).native();
   const bool is_plain = steps == NativeType{Element::Int8} || steps == NativeType{Element::UInt8};
   if (!is_plain || !is_float(scale.type) || scale.rank() > 1 || node.rank() < 2) return nullptr;
+  // The layer divides in float32, and from that opset on the node does so in its scale's type.
+  if (!kIsInverse && node.opset() >= 23 && scale.type != Element::Float32) return nullptr;
   IQuantizationLayer* layer = nullptr;
   if constexpr (kIsInverse) {
     layer = node.network().addDequantize(node.in(0), node.in(1), from_native(scale.native()));
