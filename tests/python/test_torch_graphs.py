@@ -130,7 +130,6 @@ def test_float16_takes_factors_that_it_cannot_hold(way, target):
         return (
             *(nn.functional.leaky_relu(x, 1e5), nn.functional.elu(x, 1e5), nn.functional.softplus(x, 1e5)),
             *(x.lerp(x / 2, 1e5), x.addcmul(x, x, value=1e5), x.addcdiv(x, x + 3, value=1e5)),
-            x.abs() % 1e5,
         )
 
     assert is_whole(check(way, scale, torch.tensor([0, -0.125, 0.25], dtype=torch.float16, device=target)))
@@ -144,6 +143,14 @@ def test_16_bit_floats_are_compared_in_their_own_type(way, target, dtype):
     x = torch.tensor([0.1, 0, 2048], dtype=dtype, device=target)
     integers = torch.full((3,), 2049, device=target)
     assert is_whole(check(way, compare, x, torch.tensor(0.1, device=target), integers))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+def test_remainders_are_exact(way, dtype):
+    def remainders(x, number):
+        return x % 0.001, x % -7, x % 1e5, x % torch.inf, x % number, 5000 % x, x % x.flip(0)
+
+    assert is_whole(check(way, remainders, torch.tensor([2.5, 250, -3, -3e4]).to(dtype), torch.tensor(0.1)))
 
 
 def test_random_numbers_are_pytorchs_own(way):

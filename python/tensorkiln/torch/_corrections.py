@@ -8,7 +8,7 @@ import onnx_ir as ir
 import torch
 from torch import fx
 
-from tensorkiln.torch._nodes import arguments_of, value_of
+from tensorkiln.torch._nodes import arguments_of, promotes_like, value_of
 
 aten = torch.ops.aten
 
@@ -38,6 +38,21 @@ def corrected(node: fx.Node, values: Mapping[str, ir.Value], graph: ir.Graph) ->
     # Later translations read these.
     result.type, result.shape = translated.type, translated.shape
     return result
+
+
+def exact_remainder(dividend: Any, divisor: Any) -> Any:
+    """A decomposition. The translation subtracts a multiple of the divisor, which rounds, or is NaN."""
+    tensors = [each for each in (dividend, divisor) if isinstance(each, torch.Tensor)]
+    dtype = torch.result_type(*map(promotes_like, (dividend, divisor)))
+    if not dtype.is_floating_point:
+        return NotImplemented
+    device = max(tensors, key=torch.Tensor.dim).device
+    dividend, divisor = (
+        (each if isinstance(each, torch.Tensor) else torch.scalar_tensor(each, device=device)).to(dtype)
+        for each in (dividend, divisor)
+    )
+    rest = torch.fmod(dividend, divisor)
+    return torch.where((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest)
 
 
 def _is_broadcasting_copy(node: fx.Node) -> bool:

@@ -16,7 +16,7 @@ from torch._functorch._aot_autograd import collect_metadata_analysis
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
 
-from tensorkiln.torch._corrections import corrected
+from tensorkiln.torch._corrections import corrected, exact_remainder
 from tensorkiln.torch._half_numbers import round_as_pytorch_does
 from tensorkiln.torch._nodes import arguments_of, is_element
 
@@ -29,6 +29,7 @@ _BADLY_DECOMPOSED = (
 )
 # The translations overflow at about 90, and the decompositions do not.
 _BADLY_TRANSLATED = (aten.log_sigmoid.default, aten.logaddexp.default, aten.logaddexp2.default)
+_REMAINDERS = (aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 
 
 def stand_in(tensor: torch.Tensor) -> torch.Tensor:
@@ -50,8 +51,11 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED} - set(_BADLY_TRANSLATED)
     if any(_updates_statistics(node) for graph in _graphs_of(program) for node in graph.nodes):
         kept.discard(aten.instance_norm.default)
+    table = _decomp.create_onnx_friendly_decomposition_table(kept) | dict.fromkeys(
+        _REMAINDERS, exact_remainder
+    )
     with torch.no_grad(), _without_comparing_views():
-        program = program.run_decompositions(_decomp.create_onnx_friendly_decomposition_table(kept))
+        program = program.run_decompositions(table)
         for graph in _graphs_of(program):
             round_as_pytorch_does(graph)
         # The casts of any autocast are in the graph by now.

@@ -94,9 +94,11 @@ class FlatGraph:
                 copies[node] = graph.get_attr(node.name)
             return copies[node]
 
+        in_pytorch = {step for step in steps if isinstance(step, fx.Node)}
+
         def input_from(node: fx.Node) -> fx.Node:
             """Some of PyTorch's operators return another type than they trace with, as `signbit` does."""
-            if node.op == "placeholder" or is_scalar(node):
+            if node not in in_pytorch or is_scalar(node):
                 return copy_of(node)
             return graph.call_function(aten.to.dtype, (copy_of(node), value_of(node).dtype))
 

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from tensorkiln.torch._nodes import arguments_of, is_scalar, value_of
+from tensorkiln.torch._nodes import arguments_of, is_scalar, promotes_like, value_of
 
 aten = torch.ops.aten
 
 _SCALINGS = (
-    *(aten.mul, aten.div, aten.true_divide, aten.floor_divide, aten.remainder),
+    *(aten.mul, aten.div, aten.true_divide, aten.floor_divide),
     *(aten.addcmul, aten.addcdiv, aten.lerp, aten.leaky_relu, aten.elu, aten.celu, aten.softplus),
 )
 _COMPARISONS = (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
@@ -41,7 +41,7 @@ def _may_overflow_on_the_way(node: fx.Node, packet: Any) -> bool:
 
 
 def _round_operands(comparison: fx.Node) -> None:
-    dtype = torch.result_type(*map(_promotes_like, comparison.args))
+    dtype = torch.result_type(*map(promotes_like, fx.map_arg(comparison.args, value_of)))
     if dtype not in (torch.float16, torch.bfloat16):
         return
 
@@ -57,14 +57,6 @@ def _round_operands(comparison: fx.Node) -> None:
         comparison.args = tuple(map(rounded, comparison.args))
     if isinstance(comparison.args[1], fx.Node):
         comparison.target = comparison.target.overloadpacket.Tensor
-
-
-def _promotes_like(operand: Any) -> Any:
-    """A symbolic number would be fixed to its example's value by asking for its type."""
-    if not isinstance(operand, fx.Node):
-        return operand
-    value = value_of(operand)
-    return {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(value), value)
 
 
 def _compute_in_float32(node: fx.Node) -> None:

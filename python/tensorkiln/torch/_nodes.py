@@ -30,6 +30,11 @@ def is_scalar(node: fx.Node) -> bool:
     return isinstance(value_of(node), _SCALARS)
 
 
+def promotes_like(value: Any) -> Any:
+    """For `torch.result_type`, which would fix a symbolic number to its example's value."""
+    return {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(value), value)
+
+
 def is_element(node: fx.Node) -> bool:
     """Whether it picks one of another node's results."""
     return node.target is operator.getitem
