@@ -11,6 +11,8 @@ import tensorkiln
 from small_models import assert_close, oracle, random
 
 KILNEXEC = Path(tensorkiln.__file__).parent / "bin" / "kilnexec"
+LOADER = Path("/lib64/ld-linux-x86-64.so.2")
+TOOLKIT_NVRTC = Path("/usr/local/cuda/lib64/libnvrtc.so.13")
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,18 @@ def test_kilnexec_adds_a_gpu_to_an_engine_and_skips_inference_only_if_it_saves(f
     assert (tmp_path / "two").read_bytes().count(b"\x7fELF") == 2
     unsaved = kilnexec()
     assert unsaved.returncode == 1 and "only compiled for" in unsaved.stderr
+
+
+@pytest.mark.skipif(
+    not (LOADER.exists() and TOOLKIT_NVRTC.exists()), reason="needs x86-64 and a CUDA 13 toolkit"
+)
+def test_a_toolkit_that_the_loader_does_not_know_compiles(for_ampere, tmp_path):
+    for_ampere.save(tmp_path / "one")
+    kilnexec = [KILNEXEC.resolve(), "--loadEngine=one", "--target=cuda:sm_89", "--saveEngine=two"]
+    subprocess.run(
+        [LOADER, "--inhibit-cache", *kilnexec], env={"KILN_CACHE_MIB": "0"}, cwd=tmp_path, check=True
+    )
+    assert (tmp_path / "two").read_bytes().count(b"\x7fELF") == 2
 
 
 @pytest.mark.gpu

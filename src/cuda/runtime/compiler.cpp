@@ -42,6 +42,13 @@ struct Nvrtc {
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail(ErrorKind::Device, "NVRTC failed: {}", nvrtcGetErrorString(result));
   }
+
+  std::string version() const {
+    int major = 0;
+    int minor = 0;
+    check(nvrtcVersion(&major, &minor));
+    return kiln::format("{}.{}", major, minor);
+  }
 };
 
 std::optional<Nvrtc> load_nvrtc(const char* file) {
@@ -51,6 +58,8 @@ std::optional<Nvrtc> load_nvrtc(const char* file) {
 #define KILN_FIND(name) library.find(#name, nvrtc.name);
   KILN_NVRTC_FUNCTIONS(KILN_FIND)
 #undef KILN_FIND
+  // NVRTC opens this by name alone, which fails in a toolkit that the loader does not know.
+  const SharedLibrary builtins({kiln::format("libnvrtc-builtins.so.{}", nvrtc.version()).c_str()});
   int count = 0;
   nvrtc.check(nvrtc.nvrtcGetNumSupportedArchs(&count));
   nvrtc.capabilities.resize(count);
@@ -105,11 +114,7 @@ bool has_compiler() { return nvrtc_13() || nvrtc_12(); }
 void require_compiler(int capability, int driver_version) { nvrtc_for(capability, driver_version); }
 
 std::string compiler_name(int capability, int driver_version) {
-  const Nvrtc& nvrtc = nvrtc_for(capability, driver_version);
-  int major = 0;
-  int minor = 0;
-  nvrtc.check(nvrtc.nvrtcVersion(&major, &minor));
-  return kiln::format("NVRTC {}.{}", major, minor);
+  return "NVRTC " + nvrtc_for(capability, driver_version).version();
 }
 
 std::vector<std::byte> compile_cubin(const std::string& source, int capability, int driver_version) {
