@@ -168,6 +168,8 @@ def assign_other_data(model):
 
 def assign_another_parameter(model):
     model.weight = nn.Parameter(torch.randn(2, 4))
+    # A replaced parameter counts as changed once it is freed, and tracing leaves the first in cycles.
+    gc.collect()
 
 
 @pytest.mark.parametrize("change", [load_other_weights, assign_other_data, assign_another_parameter])
