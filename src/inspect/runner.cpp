@@ -9,7 +9,7 @@
 namespace kiln::inspect {
 namespace {
 
-const Engine& runnable(const Engine& engine) {
+Engine runnable(const Engine& engine) {
   Engine::Impl::of(engine).require_runnable();
   return engine;
 }
