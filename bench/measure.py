@@ -175,7 +175,13 @@ def _profile(engine: tensorkiln.Engine, inputs: dict[str, Any]) -> list[LayerRow
         for timed in engine.time_layers(inputs):
             times[timed.name].append(timed.milliseconds)
     return [
-        LayerRow(layer.name, layer.kind, layer.tactic, layer.outputs, statistics.median(times[layer.name]))
+        LayerRow(
+            layer.name,
+            layer.kind,
+            layer.tactic,
+            tuple(map(str, layer.outputs)),
+            statistics.median(times[layer.name]),
+        )
         for layer in engine.layers
         if layer.name in times
     ]

@@ -130,7 +130,7 @@ def _print_layers(engine: tensorkiln.Engine, inputs: Mapping[str, Any]) -> None:
             times[layer_time.name].append(layer_time.milliseconds)
     lines = defaultdict(list)
     for layer in engine.layers:
-        line = f"{layer.kind} {' '.join(layer.inputs[:2])} -> {' '.join(layer.outputs)} {layer.tactic}"
+        line = " ".join(map(str, (layer.kind, *layer.inputs[:2], "->", *layer.outputs, layer.tactic)))
         lines[line].append(statistics.median(times[layer.name]))
     for line, milliseconds in lines.items():
         print(f"{len(milliseconds):3} x {1000 * statistics.mean(milliseconds):8.1f} us  {line}")

@@ -115,6 +115,8 @@ struct BuildOptions {
   bool refit = false;
   /// The most bytes of scratch memory for a layer, where it has a kernel that needs no more.
   std::optional<std::size_t> workspace_limit;
+  /// The most streams, besides the caller's, in which a GPU runs independent branches. 0 needs least memory.
+  std::optional<int> max_aux_streams;
 };
 
 /// Optimises a snapshot of `network` and chooses its kernels by timing them.

@@ -32,15 +32,23 @@ struct TensorInfo {
   Extents max;
 };
 
+/// A tensor that a layer reads or writes, as it is stored.
+struct LayerTensor {
+  DataType type = DataType::Float32;
+  /// -1 marks a dynamic dimension.
+  Extents shape;
+  /// Both, with the formulas of dynamic dimensions, such as "float16[batch,56,56,64]".
+  std::string description;
+};
+
 /// One step of an engine: usually one kernel that stands for several nodes of the network.
 struct LayerInfo {
   std::string name;
   std::string kind;
   std::string tactic;
   std::vector<std::string> source_nodes;
-  /// Types and shapes, such as "float16[batch,56,56,64]".
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
+  std::vector<LayerTensor> inputs;
+  std::vector<LayerTensor> outputs;
   /// Why it reads or writes float32 where the engine's precision would allow less. Empty if it does not.
   std::string float32_reason;
   /// Why a product of a quantised engine has float operands. Empty if it has not.

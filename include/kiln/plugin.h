@@ -40,7 +40,6 @@ class KILN_API Size {
 
  private:
   explicit Size(const Dim& dim);
-  const Dim& dim() const { return *dim_; }
 
   std::shared_ptr<const Dim> dim_;
 };

@@ -143,11 +143,19 @@ nb::list describe_tensors(const std::vector<TensorInfo>& tensors) {
   return rows;
 }
 
+nb::list describe_tensors(const std::vector<LayerTensor>& tensors) {
+  nb::list rows;
+  for (const LayerTensor& tensor : tensors)
+    rows.append(nb::make_tuple(to_string(tensor.type), tensor.shape, tensor.description));
+  return rows;
+}
+
 nb::list describe_layers(const Engine& engine, int profile) {
   nb::list rows;
   for (const LayerInfo& layer : engine.layers(profile)) {
-    rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes, layer.inputs,
-                               layer.outputs, layer.precision, layer.float32_reason, layer.unquantized_reason,
+    rows.append(nb::make_tuple(layer.name, layer.kind, layer.tactic, layer.source_nodes,
+                               describe_tensors(layer.inputs), describe_tensors(layer.outputs),
+                               layer.precision, layer.float32_reason, layer.unquantized_reason,
                                layer.unfused_reason, layer.unchained_reason));
   }
   return rows;
@@ -363,6 +371,7 @@ void bind_build_options(nb::module_& module) {
       .def_rw("error_on_timing_cache_miss", &BuildOptions::error_on_timing_cache_miss)
       .def_rw("refit", &BuildOptions::refit)
       .def_rw("workspace_limit", &BuildOptions::workspace_limit)
+      .def_rw("max_aux_streams", &BuildOptions::max_aux_streams)
       .def_rw("tolerance", &BuildOptions::tolerance)
       .def_rw("quantization", &BuildOptions::quantization)
       .def_rw("calibration_method", &BuildOptions::calibration_method)

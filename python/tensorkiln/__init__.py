@@ -16,7 +16,7 @@ from tensorkiln._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from tensorkiln._info import LayerInfo, LayerTime, MemoryUse, TensorInfo
+from tensorkiln._info import LayerInfo, LayerTensor, LayerTime, MemoryUse, TensorInfo
 from tensorkiln._plugins import load_plugin_library
 from tensorkiln._timing_cache import TimingCache
 
@@ -30,6 +30,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidModelError",
     "LayerInfo",
+    "LayerTensor",
     "LayerTime",
     "MemoryUse",
     "OutOfMemoryError",

@@ -46,6 +46,7 @@ def build(
     disk_cache: bool | str | os.PathLike[str] = True,
     refit: bool = False,
     workspace_limit: int | None = None,
+    max_aux_streams: int | None = None,
 ) -> Engine:
     """Optimises an ONNX model and chooses its kernels by timing them.
 
@@ -82,6 +83,7 @@ def build(
         refit: Lets `Engine.refitted` replace the weights.
         workspace_limit: The most bytes of scratch memory for a layer, where it has a kernel that needs no
             more.
+        max_aux_streams: The most streams, besides the caller's, in which a GPU runs independent branches.
     """
     given = shapes if isinstance(shapes, list | tuple) else [{} if shapes is None else shapes]
     profiles = [_to_profile(each) for each in given]
@@ -114,7 +116,9 @@ def build(
     )
     options.refit = bool(refit)
     if workspace_limit is not None:
-        options.workspace_limit = _to_bytes(workspace_limit)
+        options.workspace_limit = _to_limit("workspace_limit", workspace_limit, "bytes", bits=64)
+    if max_aux_streams is not None:
+        options.max_aux_streams = _to_limit("max_aux_streams", max_aux_streams, "streams", bits=31)
     source = to_source(model)
     if calibration_cache is not None:
         if precision not in _native.Quantization.__members__:
@@ -155,9 +159,9 @@ def _check_tuning_options(level: object, budget: object, disk_cache: object) -> 
         raise InvalidArgumentError(f"disk_cache must be True, False or a folder, not {disk_cache!r}")
 
 
-def _to_bytes(limit: object) -> int:
-    if not isinstance(limit, numbers.Integral) or not 0 <= int(limit) < 2**64:
-        raise InvalidArgumentError(f"workspace_limit must be a number of bytes or None, not {limit!r}")
+def _to_limit(name: str, limit: object, unit: str, bits: int) -> int:
+    if not isinstance(limit, numbers.Integral) or not 0 <= int(limit) < 2**bits:
+        raise InvalidArgumentError(f"{name} must be a number of {unit} or None, not {limit!r}")
     return int(limit)
 
 

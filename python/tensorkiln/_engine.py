@@ -13,7 +13,7 @@ from tensorkiln._arguments import HOST, Arguments, view_of_weight
 from tensorkiln._contexts import ContextPool
 from tensorkiln._errors import InvalidArgumentError
 from tensorkiln._frameworks import NUMPY
-from tensorkiln._info import LayerInfo, LayerTime, MemoryUse, TensorInfo
+from tensorkiln._info import LayerInfo, LayerTensor, LayerTime, MemoryUse, TensorInfo
 from tensorkiln._sources import Source, to_path, to_source
 
 
@@ -128,9 +128,12 @@ class Engine:
 
     @property
     def layers(self) -> tuple[LayerInfo, ...]:
+        def tensors(rows: list[tuple[str, list[int], str]]) -> tuple[LayerTensor, ...]:
+            return tuple(LayerTensor(dtype, tuple(shape), description) for dtype, shape, description in rows)
+
         rows = self._native.layers(self._profile)
         return tuple(
-            LayerInfo(*row[:3], tuple(row[3]), tuple(row[4]), tuple(row[5]), *row[6:]) for row in rows
+            LayerInfo(*row[:3], tuple(row[3]), tensors(row[4]), tensors(row[5]), *row[6:]) for row in rows
         )
 
     @property

@@ -20,6 +20,21 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class LayerTensor:
+    """A tensor that a layer reads or writes, as it is stored. -1 in `shape` is a dynamic dimension.
+
+    `description` has the formulas of those too, as in "float16[batch,56,56,64]".
+    """
+
+    dtype: str
+    shape: tuple[int, ...]
+    description: str
+
+    def __str__(self) -> str:
+        return self.description
+
+
+@dataclass(frozen=True)
 class LayerInfo:
     """One step of an engine: usually one kernel that stands for several nodes of the model.
 
@@ -32,8 +47,8 @@ class LayerInfo:
     kind: str
     tactic: str
     source_nodes: tuple[str, ...]
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
+    inputs: tuple[LayerTensor, ...]
+    outputs: tuple[LayerTensor, ...]
     precision: str
     float32_reason: str
     unquantized_reason: str

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 _Shape: TypeAlias = Sequence[int]
 _Allocate: TypeAlias = Callable[[str, list[int]], View]
 _TensorRow: TypeAlias = tuple[str, str, list[int], list[int], list[int], list[int]]
+_LayerTensors: TypeAlias = list[tuple[str, list[int], str]]
 
 class Precision(enum.Enum):
     fp32 = 0
@@ -67,7 +68,7 @@ class Engine:
     def outputs(self, profile: int, /) -> list[_TensorRow]: ...
     def layers(
         self, profile: int, /
-    ) -> list[tuple[str, str, str, list[str], list[str], list[str], str, str, str, str, str]]: ...
+    ) -> list[tuple[str, str, str, list[str], _LayerTensors, _LayerTensors, str, str, str, str, str]]: ...
     def report(self, inputs: Mapping[str, View], profile: int, is_timed: bool, title: bytes, /) -> str: ...
     def memory_use(self, profile: int, /) -> tuple[int, int, int]: ...
     def device(self) -> Device: ...
@@ -104,6 +105,7 @@ class BuildOptions:
     error_on_timing_cache_miss: bool
     refit: bool
     workspace_limit: int
+    max_aux_streams: int
     tolerance: float
     quantization: Quantization
     calibration_method: CalibrationMethod

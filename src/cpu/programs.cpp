@@ -37,22 +37,6 @@ fuse::Register append_apply(fuse::ScalarProgram& program, ir::ScalarFn fn, fuse:
                 {.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {a, b, fuse::kNoRegister}});
 }
 
-fuse::ScalarProgram permuted(fuse::ScalarProgram program, const ir::Axes& order) {
-  const auto permute = [&](Shape& dims) {
-    const Shape before = dims;
-    for (std::size_t axis = 0; axis < order.size(); ++axis) dims[axis] = before[order[axis]];
-  };
-  permute(program.space);
-  for (fuse::Instruction& instruction : program.instructions) {
-    if (instruction.kind == Kind::Load) permute(instruction.access.strides);
-    if (instruction.kind == Kind::Coordinate) {
-      instruction.axis = static_cast<int>(std::ranges::find(order, instruction.axis) - order.begin());
-    }
-  }
-  for (fuse::Store& store : program.stores) permute(store.access.strides);
-  return program;
-}
-
 fuse::ScalarProgram coalesced_to_rows(const fuse::ScalarProgram& program, std::int64_t columns) {
   fuse::ScalarProgram result = fuse::coalesced(program, false);
   const std::int64_t length = result.space.back().constant();

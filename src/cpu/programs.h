@@ -14,9 +14,6 @@ fuse::Register append_anchor_result(fuse::ScalarProgram& program, DataType type)
 fuse::Register append_apply(fuse::ScalarProgram& program, ir::ScalarFn fn, fuse::Register a,
                             fuse::Register b = fuse::kNoRegister);
 
-/// The program whose axis i is axis `order[i]` of this one.
-fuse::ScalarProgram permuted(fuse::ScalarProgram program, const ir::Axes& order);
-
 /// The coalesced program, with its last axis cut to `columns` if that divides it.
 fuse::ScalarProgram coalesced_to_rows(const fuse::ScalarProgram& program, std::int64_t columns);
 

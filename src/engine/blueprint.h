@@ -55,6 +55,7 @@ struct Blueprint {
   bool wants_quantization = false;
   passes::Reasons unquantized_reasons;
   std::optional<std::size_t> workspace_limit;
+  std::optional<int> max_aux_streams;
   Metadata metadata;
   /// Only in a refittable engine.
   std::optional<Origin> origin;

@@ -51,7 +51,7 @@ BoundSegment::BoundSegment(const Program& program, const Segment& segment, tune:
   }
   memory_ = plan_memory(blocks);
   bind_layers(backend, sizes, plugins);
-  if (backend.overlaps_streams()) take_lanes(std::move(blocks));
+  if (program.most_lanes > 1) take_lanes(std::move(blocks));
 }
 
 void BoundSegment::bind_layers(tune::Backend& backend, const Bindings& sizes, PluginKernels& plugins) {
@@ -89,7 +89,7 @@ std::vector<LaneStep> BoundSegment::lane_steps() const {
 }
 
 void BoundSegment::take_lanes(std::vector<Block> blocks) {
-  std::vector<LanePlace> places = plan_lanes(lane_steps());
+  std::vector<LanePlace> places = plan_lanes(lane_steps(), program_->most_lanes);
   if (places.empty()) return;
 
   std::unordered_map<BufferId, Block> lives;

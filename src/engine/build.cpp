@@ -58,6 +58,8 @@ void check_tuning_options(const BuildOptions& options) {
   if (options.time_budget && !(*options.time_budget >= 0))
     fail(ErrorKind::InvalidArgument, "the time budget must be 0 seconds or more, not {}",
          *options.time_budget);
+  if (options.max_aux_streams.value_or(0) < 0)
+    fail(ErrorKind::InvalidArgument, "max_aux_streams must be 0 or more, not {}", *options.max_aux_streams);
 }
 
 void check_layer_names(const Network& network, std::set<std::string> names, std::string_view purpose) {
@@ -164,6 +166,7 @@ void take_options(engine::Blueprint& blueprint, const BuildOptions& options) {
   blueprint.allow_tf32 = options.allow_tf32;
   blueprint.float32_layers = options.float32_layers;
   blueprint.workspace_limit = options.workspace_limit;
+  blueprint.max_aux_streams = options.max_aux_streams;
   for_each_profile(blueprint.profiles.size(), [&](std::size_t index) {
     auto& [graph, sizes, specialises] = blueprint.profiles[index];
     sizes = engine::guess_sizes(graph, std::move(sizes), options.logger);

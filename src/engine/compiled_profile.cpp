@@ -79,7 +79,7 @@ void log_sparsity(std::span<Layer* const> layers, const Logger& logger) {
 }  // namespace
 
 CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
-                                 tune::Decisions& decisions, const tune::TuneOptions& options,
+                                 tune::Decisions& decisions, const tune::TuneOptions& options, int most_lanes,
                                  bool may_shed_weights)
     : signature(profile.graph, profile.preferred_sizes),
       backend_(&backend),
@@ -89,7 +89,7 @@ CompiledProfile::CompiledProfile(const Profile& profile, tune::Backend& backend,
   fuse::Schedule schedule = fuse::schedule(profile.graph, policy);
   const tune::Choices chains = choose_chains(schedule, policy.most_links, profile.preferred_sizes,
                                              specialises, backend, decisions, options);
-  program = make_program(std::move(schedule), backend, steps);
+  program = make_program(std::move(schedule), backend, most_lanes, steps);
   log(options.logger, Severity::Verbose, "Fusion: {} layers", steps.size());
 
   const tune::Choices layers = choose_tactics(specialises, decisions, options);

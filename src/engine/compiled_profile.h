@@ -17,7 +17,8 @@ class CompiledProfile {
  public:
   /// Adds the tactics that it chooses to `decisions`.
   CompiledProfile(const Profile& profile, tune::Backend& backend, const fuse::Policy& policy,
-                  tune::Decisions& decisions, const tune::TuneOptions& options, bool may_shed_weights);
+                  tune::Decisions& decisions, const tune::TuneOptions& options, int most_lanes,
+                  bool may_shed_weights);
 
   std::size_t weight_bytes() const;
   MemoryUse memory_use() const { return memory_use(*preferred_sizes_); }

@@ -152,10 +152,10 @@ void write_engine(const Blueprint& blueprint, const tune::CodeCache& code, const
   std::vector<stored::Section> sections;
   for (const Section& each : container.sections())
     sections.emplace_back(each.offset, each.size, each.checksum);
-  builder.Finish(stored::CreateEngine(builder, builder.CreateVectorOfStructs(sections), profiles, precision,
-                                      blueprint.allow_tf32, devices, code_index, origin,
-                                      blueprint.workspace_limit, float32_layers, notes, strips,
-                                      blueprint.uses_sparsity, blueprint.wants_quantization, reasons));
+  builder.Finish(stored::CreateEngine(
+      builder, builder.CreateVectorOfStructs(sections), profiles, precision, blueprint.allow_tf32, devices,
+      code_index, origin, blueprint.workspace_limit, float32_layers, notes, strips, blueprint.uses_sparsity,
+      blueprint.wants_quantization, reasons, blueprint.max_aux_streams));
   write(container.finish(std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()))));
 }
 
@@ -174,6 +174,7 @@ Blueprint read_engine(Bytes file, std::shared_ptr<const void> owner) {
                       .wants_quantization = engine.is_quantized(),
                       .unquantized_reasons = read_notes(engine.unquantized_reasons()),
                       .workspace_limit = engine.workspace_limit(),
+                      .max_aux_streams = engine.max_aux_streams(),
                       .metadata = read_notes(engine.notes()),
                       .lacks_weights = engine.lacks_weights(),
                       .decisions = read_decisions(*engine.devices())};

@@ -1,8 +1,10 @@
 #include "engine/engine_impl.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/engine_file.h"
+#include "engine/lanes.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -26,9 +28,13 @@ Engine::Impl::Impl(engine::Blueprint source, std::shared_ptr<tune::Backend> devi
   policy.uses_sparsity = blueprint.uses_sparsity;
   policy.float32_layers = blueprint.float32_layers;
   const bool may_shed_weights = !shares_weights && blueprint.profiles.size() == 1 && !blueprint.origin;
+  const int most_side_lanes = backend->overlaps_streams() ? engine::kMostLanes - 1 : 0;
+  const int most_lanes =
+      1 + std::clamp(blueprint.max_aux_streams.value_or(most_side_lanes), 0, most_side_lanes);
   for (const engine::Profile& each : blueprint.profiles) {
     if (blueprint.profiles.size() > 1) log(options.logger, Severity::Verbose, "Profile {}", profiles_.size());
-    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, may_shed_weights);
+    profiles_.emplace_back(each, *backend, policy, blueprint.decisions, options, most_lanes,
+                           may_shed_weights);
   }
 }
 

@@ -39,9 +39,9 @@ std::vector<Path> paths_of(std::span<const LaneStep> steps) {
 }
 
 /// Branches take the side lanes in turn, so that neighbours get different ones. Says whether there are any.
-bool assign_lanes(std::span<const LaneStep> steps, std::span<LanePlace> places) {
+bool assign_lanes(std::span<const LaneStep> steps, int side_lanes, std::span<LanePlace> places) {
   std::vector<Path> paths = paths_of(steps);
-  if (paths.empty()) return false;
+  if (paths.empty() || side_lanes == 0) return false;
   paths.erase(paths.begin());
   std::erase_if(paths, [&](const Path& path) {
     return !std::ranges::all_of(path, [&](std::size_t step) { return steps[step].may_leave_lane_zero; });
@@ -49,7 +49,7 @@ bool assign_lanes(std::span<const LaneStep> steps, std::span<LanePlace> places) 
   std::ranges::sort(paths);
   for (std::size_t branch = 0; branch < paths.size(); ++branch) {
     for (const std::size_t step : paths[branch])
-      places[step].lane = 1 + static_cast<int>(branch % (kMostLanes - 1));
+      places[step].lane = 1 + static_cast<int>(branch % side_lanes);
   }
   return !paths.empty();
 }
@@ -59,9 +59,9 @@ using Progress = std::array<std::size_t, kMostLanes>;
 
 }  // namespace
 
-std::vector<LanePlace> plan_lanes(std::span<const LaneStep> steps) {
+std::vector<LanePlace> plan_lanes(std::span<const LaneStep> steps, int most_lanes) {
   std::vector<LanePlace> places(steps.size());
-  if (!assign_lanes(steps, places)) return {};
+  if (!assign_lanes(steps, most_lanes - 1, places)) return {};
 
   std::vector<Progress> after(steps.size());
   std::array<Progress, kMostLanes> known = {};

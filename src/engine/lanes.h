@@ -27,8 +27,8 @@ struct LanePlace {
   std::size_t latest = 0;
 };
 
-/// The longest path stays in lane 0, and the others get other lanes.
+/// The longest path stays in lane 0, and the others share the rest of at most `most_lanes`.
 /// Gives a place for each step, or nothing if all would be in lane 0.
-std::vector<LanePlace> plan_lanes(std::span<const LaneStep> steps);
+std::vector<LanePlace> plan_lanes(std::span<const LaneStep> steps, int most_lanes = kMostLanes);
 
 }  // namespace kiln::engine

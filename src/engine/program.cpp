@@ -32,6 +32,12 @@ class StepList {
   std::map<std::string, int> name_counts_;
 };
 
+LayerTensor layer_tensor(const ir::TensorType& type) {
+  Extents shape;
+  for (const Dim& dim : type.shape) shape.push_back(dim.is_constant() ? dim.constant() : -1);
+  return {type.element, std::move(shape), ir::to_string(type)};
+}
+
 std::string kind_of(const fuse::Problem& problem) {
   std::vector<std::string> links;
   for (const fuse::Problem& link : problem.links) links.push_back(kind_of(link));
@@ -80,8 +86,10 @@ bool always_continues(const fuse::Schedule& body) {
 class ProgramMaker {
  public:
   /// `known` are the symbols that have values on entry, besides those of the inputs.
-  ProgramMaker(tune::Backend& backend, StepList& steps, SymbolSet known)
-      : backend_(backend), steps_(steps), known_(std::move(known)) {}
+  ProgramMaker(tune::Backend& backend, int most_lanes, StepList& steps, SymbolSet known)
+      : backend_(backend), steps_(steps), known_(std::move(known)) {
+    program_.most_lanes = most_lanes;
+  }
 
   Program make(fuse::Schedule schedule) {
     take_buffers(schedule);
@@ -173,7 +181,7 @@ class ProgramMaker {
       const Buffer& buffer = program_.buffers[fused.buffers[i]];
       const Role role = fused.problem.operands[i].role;
       if (role == Role::Internal) continue;
-      (role == Role::Output ? info.outputs : info.inputs).push_back(ir::to_string(buffer.type));
+      (role == Role::Output ? info.outputs : info.inputs).push_back(layer_tensor(buffer.type));
       if (role == Role::Constant) {
         constants[i] = buffer.value;
       } else {
@@ -204,7 +212,7 @@ class ProgramMaker {
       upload_if_constant(id);
       touch(id);
       (types.size() < flow.operands.size() ? info.inputs : info.outputs)
-          .push_back(ir::to_string(program_.buffers[id].type));
+          .push_back(layer_tensor(program_.buffers[id].type));
       types.push_back(program_.buffers[id].type);
     }
     const std::size_t number = steps_.add(std::move(info));
@@ -227,7 +235,8 @@ class ProgramMaker {
       for (const BufferId input : region.inputs) {
         add_new_symbols(region.buffers[input].type.shape, known_, step.defined);
       }
-      step.regions.push_back(ProgramMaker(backend_, steps_, known_).make(std::move(region)));
+      step.regions.push_back(
+          ProgramMaker(backend_, program_.most_lanes, steps_, known_).make(std::move(region)));
     }
     for (const BufferId result : step.results) {
       const Shape& shape = program_.buffers[result].type.shape;
@@ -239,8 +248,8 @@ class ProgramMaker {
 
   void describe(HostStep& step, std::string_view kind, std::vector<std::string> sources) {
     LayerInfo info{.kind = std::string(kind), .tactic = "host", .source_nodes = std::move(sources)};
-    for (const BufferId id : step.operands) info.inputs.push_back(ir::to_string(program_.buffers[id].type));
-    for (const BufferId id : step.results) info.outputs.push_back(ir::to_string(program_.buffers[id].type));
+    for (const BufferId id : step.operands) info.inputs.push_back(layer_tensor(program_.buffers[id].type));
+    for (const BufferId id : step.results) info.outputs.push_back(layer_tensor(program_.buffers[id].type));
     step.number = steps_.add(std::move(info));
     step.name = steps_.name(step.number);
   }
@@ -327,9 +336,10 @@ bool may_hold(std::span<const ir::Guard> guards, const Bindings& sizes) {
   });
 }
 
-Program make_program(fuse::Schedule schedule, tune::Backend& backend, std::vector<LayerInfo>& steps) {
+Program make_program(fuse::Schedule schedule, tune::Backend& backend, int most_lanes,
+                     std::vector<LayerInfo>& steps) {
   StepList list(steps);
-  return ProgramMaker(backend, list, {}).make(std::move(schedule));
+  return ProgramMaker(backend, most_lanes, list, {}).make(std::move(schedule));
 }
 
 }  // namespace kiln::engine

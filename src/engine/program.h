@@ -85,6 +85,8 @@ struct Program {
   std::vector<BufferId> outputs;
   std::vector<Segment> segments;
   std::size_t slot_count = 0;
+  /// For the branches of one segment.
+  int most_lanes = 1;
 };
 
 /// False if a guard fails at `sizes`, which need not bind all their symbols.
@@ -92,6 +94,7 @@ bool may_hold(std::span<const ir::Guard> guards, const Bindings& sizes);
 
 /// Describes every layer and host step in `steps`, regions included, leaving the tactics empty. The layers
 /// have no kernels yet.
-Program make_program(fuse::Schedule schedule, tune::Backend& backend, std::vector<LayerInfo>& steps);
+Program make_program(fuse::Schedule schedule, tune::Backend& backend, int most_lanes,
+                     std::vector<LayerInfo>& steps);
 
 }  // namespace kiln::engine

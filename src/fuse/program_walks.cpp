@@ -1,5 +1,6 @@
 #include "fuse/program_walks.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace kiln::fuse {
@@ -24,6 +25,20 @@ ScalarProgram pruned(ScalarProgram program) {
     program.instructions.push_back(std::move(before[index]));
   }
   for (Store& store : program.stores) store.value = renumbered[store.value];
+  return program;
+}
+
+ScalarProgram permuted(ScalarProgram program, std::span<const int> order) {
+  const auto permute = [&](Shape& dims) {
+    const Shape before = dims;
+    for (std::size_t axis = 0; axis < order.size(); ++axis) dims[axis] = before[order[axis]];
+  };
+  permute(program.space);
+  for (Access* access : accesses_of(program)) permute(access->strides);
+  for (Instruction& instruction : program.instructions) {
+    if (instruction.kind == Instruction::Kind::Coordinate)
+      instruction.axis = static_cast<int>(std::ranges::find(order, instruction.axis) - order.begin());
+  }
   return program;
 }
 

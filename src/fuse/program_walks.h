@@ -2,6 +2,7 @@
 
 // Walks over a scalar program that the fuser and the back ends share.
 
+#include <span>
 #include <vector>
 
 #include "fuse/scalar_program.h"
@@ -21,5 +22,8 @@ auto accesses_of(Program& program) {
 
 /// The program without the instructions that no store needs. A prologue needs its last.
 ScalarProgram pruned(ScalarProgram program);
+
+/// The program whose axis i is axis `order[i]` of this one.
+ScalarProgram permuted(ScalarProgram program, std::span<const int> order);
 
 }  // namespace kiln::fuse

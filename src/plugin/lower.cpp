@@ -9,7 +9,7 @@
 class __attribute__((visibility("hidden"))) kiln::Size::Impl {
  public:
   static Size make(const Dim& dim) { return Size(dim); }
-  static const Dim& of(const Size& size) { return size.dim(); }
+  static const Dim& of(const Size& size) { return *size.dim_; }
 };
 
 namespace kiln::plugin {

@@ -12,13 +12,13 @@ std::optional<std::int64_t> Size::constant() const {
   return dim_->is_constant() ? std::optional(dim_->constant()) : std::nullopt;
 }
 
-Size operator+(const Size& a, const Size& b) { return Size(a.dim() + b.dim()); }
-Size operator-(const Size& a, const Size& b) { return Size(a.dim() - b.dim()); }
-Size operator*(const Size& a, const Size& b) { return Size(a.dim() * b.dim()); }
-Size floor_div(const Size& a, const Size& b) { return Size(floor_div(a.dim(), b.dim())); }
-Size ceil_div(const Size& a, const Size& b) { return Size(ceil_div(a.dim(), b.dim())); }
-Size min(const Size& a, const Size& b) { return Size(min(a.dim(), b.dim())); }
-Size max(const Size& a, const Size& b) { return Size(max(a.dim(), b.dim())); }
+Size operator+(const Size& a, const Size& b) { return Size(*a.dim_ + *b.dim_); }
+Size operator-(const Size& a, const Size& b) { return Size(*a.dim_ - *b.dim_); }
+Size operator*(const Size& a, const Size& b) { return Size(*a.dim_ * *b.dim_); }
+Size floor_div(const Size& a, const Size& b) { return Size(floor_div(*a.dim_, *b.dim_)); }
+Size ceil_div(const Size& a, const Size& b) { return Size(ceil_div(*a.dim_, *b.dim_)); }
+Size min(const Size& a, const Size& b) { return Size(min(*a.dim_, *b.dim_)); }
+Size max(const Size& a, const Size& b) { return Size(max(*a.dim_, *b.dim_)); }
 
 Plugin::~Plugin() = default;
 

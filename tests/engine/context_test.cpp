@@ -195,7 +195,8 @@ TEST(Engine, DescribesItself) {
   EXPECT_EQ(layers[0].name, "first + relu");
   EXPECT_EQ(layers[0].kind, "matmul");
   EXPECT_FALSE(layers[0].tactic.empty());
-  EXPECT_THAT(layers[0].outputs, ElementsAre("float32[batch,4]"));
+  EXPECT_THAT(layers[0].outputs,
+              ElementsAre(testing::FieldsAre(DataType::Float32, Extents{-1, 4}, "float32[batch,4]")));
   EXPECT_EQ(engine.memory_use().activations, 64 * 4 * sizeof(float));
   EXPECT_GE(engine.memory_use().weights, 32 * sizeof(float));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 #include <optional>
 #include <thread>
@@ -13,6 +14,7 @@
 #include "engine/engine_impl.h"
 #include "engine/helpers.h"
 #include "engine/target.h"
+#include "ir/text.h"
 
 namespace kiln::engine {
 namespace {
@@ -249,6 +251,31 @@ TEST_F(FakeGpu, GrowsAContextIntoTheLastOfItsMemory) {
   EXPECT_GE(run(context, 1001), 2);
   expect_error(ErrorKind::OutOfMemory, "on the GPU", [&] { run(context, 1002); });
   EXPECT_GE(run(context, 1001), 2);
+}
+
+TEST_F(FakeGpu, KeepsBranchesToTheStreamsThatTheBuildAllowed) {
+  constexpr const char* kFourBranches = R"(
+    input %x: float32[8,4]
+    %a = reduce(%x) kind=max axes=[0]
+    %b = reduce(%x) kind=min axes=[0]
+    %c = reduce(%x) kind=max axes=[1]
+    %d = reduce(%x) kind=min axes=[1]
+    output %a
+    output %b
+    output %c
+    output %d
+  )";
+  const auto streams_with = [&](std::optional<int> most) {
+    const Engine built = compile(ir::parse_graph(kFourBranches), {}, open_target({.target = "cuda:sm_90"}),
+                                 {.max_aux_streams = most});
+    Context context = load(built.serialize()).create_context();
+    for (int turn = 0; turn < 3; ++turn) context.run({{"x", ramp({8, 4})}});
+    return driver.alive("stream");
+  };
+  const int without_any = streams_with(0);
+  EXPECT_EQ(streams_with(2), without_any + 2);
+  EXPECT_EQ(streams_with(std::nullopt), without_any + 3);
+  EXPECT_EQ(streams_with(std::numeric_limits<int>::max()), without_any + 3);
 }
 
 TEST_F(FakeGpu, ContextsShareWeightsAndCodeAndRunAtOnce) {

@@ -49,6 +49,7 @@ TEST(Lanes, AreForBranchesThatMayLeave) {
   for (const LanePlace& place : plan_lanes(steps)) lanes.push_back(place.lane);
   EXPECT_THAT(lanes, ElementsAre(0, 1, 1, 0, 0, 0, 0));
   EXPECT_THAT(plan_lanes(steps)[6].awaits, ElementsAre(2));
+  EXPECT_TRUE(plan_lanes(steps, 1).empty());
   steps[2].may_leave_lane_zero = false;
   EXPECT_TRUE(plan_lanes(steps).empty());
   EXPECT_TRUE(plan_lanes({}).empty());
@@ -64,7 +65,8 @@ TEST(Lanes, OrderEachStepAfterItsNeedsAndAfterAllWhoseMemoryItMayTake) {
       for (auto count = random() % 3; count > 0; --count)
         steps[step].needs.push_back(step - 1 - random() % std::min<std::size_t>(step, 9));
     }
-    const std::vector<LanePlace> places = plan_lanes(steps);
+    const int most_lanes = 2 + trial % (kMostLanes - 1);
+    const std::vector<LanePlace> places = plan_lanes(steps, most_lanes);
     ASSERT_EQ(places.size(), kSteps);
     std::vector<std::bitset<kSteps>> ended_before(kSteps);
     for (std::size_t step = 0; step < kSteps; ++step) {
@@ -77,6 +79,7 @@ TEST(Lanes, OrderEachStepAfterItsNeedsAndAfterAllWhoseMemoryItMayTake) {
       for (std::size_t other = 0; other < step; ++other)
         ASSERT_TRUE(ended_before[step][other] || places[other].latest >= place.earliest);
       ASSERT_TRUE(place.earliest <= step && step <= place.latest);
+      ASSERT_LT(place.lane, most_lanes);
       ASSERT_TRUE(place.lane == 0 || steps[step].may_leave_lane_zero);
     }
   }

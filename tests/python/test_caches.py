@@ -198,6 +198,7 @@ def test_a_miss_is_an_error_for_an_absent_gpu_too(absent_gpu):
         {"time_budget": "1"},
         {"timing_cache": Path("file")},
         {"disk_cache": None},
+        {"max_aux_streams": -1},
         {"workspace_limit": -1},
         {"workspace_limit": 1e6},
     ],

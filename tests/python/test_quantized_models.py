@@ -85,7 +85,7 @@ def test_activations_stay_bytes_between_layers(target):
     # With powers of two for scales, nothing rounds but the quantisation itself.
     engine = check(g.model(x), target, {"x": random(2, 32, 8, 8)}, {"int8"}, limit=0)
     assert len(engine.layers) <= 4
-    assert all("int8" in tensor for layer in engine.layers[:-1] for tensor in layer.outputs)
+    assert all(tensor.dtype in ("int8", "uint8") for layer in engine.layers[:-1] for tensor in layer.outputs)
 
 
 def test_an_fp8_matmul(target):

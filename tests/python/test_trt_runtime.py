@@ -363,7 +363,6 @@ def test_streams_write_and_read_an_engine(parsed):
 
 def test_no_setting_is_silently_ignored(parsed):
     parsed.config.set_flag(trt.BuilderFlag.INT8)
-    parsed.config.max_aux_streams = 0
     parsed.config.avg_timing_iterations = 2
     parsed.config.default_device_type = trt.DeviceType.DLA
     assert "the DLA is not supported" in parsed.build_error()
@@ -371,7 +370,6 @@ def test_no_setting_is_silently_ignored(parsed):
     parsed.engine()
     assert "falls back" in parsed.log.at(trt.Logger.WARNING)
     assert "kINT8" in parsed.log.at(trt.Logger.WARNING)
-    assert "setMaxAuxStreams is not supported" in parsed.log.at(trt.Logger.WARNING)
     assert "setAvgTimingIterations has no effect" in parsed.log.at(trt.Logger.INFO)
 
 

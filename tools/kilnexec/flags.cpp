@@ -197,6 +197,11 @@ constexpr Flag kMemory[] = {
      set_pool_sizes},
     {"--workspace", "SIZE", Build, "The same",
      [](Options& o, const Argument& a) { o.build.workspace_limit = a.bytes(); }},
+    {"--maxAuxStreams", "N", Build, "The most extra streams for independent branches; 0 needs least memory",
+     [](Options& o, const Argument& a) {
+       const int most = a.count(-1);
+       o.build.max_aux_streams = most >= 0 ? std::optional(most) : std::nullopt;
+     }},
     {"--allocationStrategy", kAllocationStrategies, Run,
      "Give each context memory for all profiles, for its own, or for the shapes that run",
      [](Options& o, const Argument& a) {

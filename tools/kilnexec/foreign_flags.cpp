@@ -60,7 +60,6 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--allowGPUFallback", "", Unnecessary, "no layer runs on the DLA"},
 
     {"--allowWeightStreaming", "", Unused, kResidentWeights},
-    {"--maxAuxStreams", "N", Unused, "in a CUDA graph, branches get streams whatever the limit"},
 
     {"--useDLACore", "N", NeedsFallback, kNoDla},
     {"--layerDeviceTypes", "LAYERS", NeedsFallback, kNoDla},

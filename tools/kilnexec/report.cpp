@@ -105,10 +105,16 @@ void print_weights(const kiln::Engine& engine) {
 }
 
 void print_layers(const kiln::Engine& engine, int profile) {
+  const auto described = [](const std::vector<kiln::LayerTensor>& tensors) {
+    std::vector<std::string> descriptions;
+    for (const kiln::LayerTensor& tensor : tensors) descriptions.push_back(tensor.description);
+    return joined(descriptions);
+  };
   info("=== Layer Information ===");
   for (const kiln::LayerInfo& layer : engine.layers(profile)) {
     info("Name: {}, LayerType: {}, Inputs: [{}], Outputs: [{}], TacticName: {}, Metadata: [{}]", layer.name,
-         layer.kind, joined(layer.inputs), joined(layer.outputs), layer.tactic, joined(layer.source_nodes));
+         layer.kind, described(layer.inputs), described(layer.outputs), layer.tactic,
+         joined(layer.source_nodes));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "cpu/interpreter.h"
 #include "cpu/programs.h"
+#include "fuse/program_walks.h"
 
 namespace kiln::cpu {
 namespace {
@@ -104,7 +105,7 @@ fuse::ScalarProgram with_block_axes_last(const fuse::ScalarProgram& program) {
     std::erase(order, axis);
     order.push_back(axis);
   }
-  return permuted(program, order);
+  return fuse::permuted(program, order);
 }
 
 }  // namespace kiln::cpu

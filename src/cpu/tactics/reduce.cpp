@@ -3,6 +3,7 @@
 #include "cpu/interpreter.h"
 #include "cpu/programs.h"
 #include "cpu/tactics/family.h"
+#include "fuse/program_walks.h"
 
 namespace kiln::cpu {
 namespace {
@@ -69,7 +70,7 @@ class ReducePass final : public Pass {
     double cycles = epilogue_.cycles();
     if (geometry.depth > 0) {
       // Tasks may take parts of a long inner range, which are tiles if it is the last axis.
-      const fuse::ScalarProgram ordered = permuted(prologue, geometry.order);
+      const fuse::ScalarProgram ordered = fuse::permuted(prologue, geometry.order);
       prologue_.emplace(plan,
                         geometry.inner > kInnerUnit ? coalesced_to_rows(ordered, geometry.inner)
                                                     : fuse::coalesced(ordered, false),

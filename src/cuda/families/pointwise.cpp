@@ -7,6 +7,7 @@
 #include "cuda/families/families.h"
 #include "cuda/families/geometry.h"
 #include "cuda/families/job_writer.h"
+#include "fuse/program_walks.h"
 #include "support/element.h"
 
 namespace kiln::cuda {
@@ -24,19 +25,7 @@ ScalarProgram with_axis_at(ScalarProgram program, int axis, int to) {
   std::iota(order.begin(), order.end(), 0);
   order.erase(order.begin() + axis);
   order.insert(order.begin() + to, axis);
-  const auto permute = [&](Shape& dims) {
-    const Shape before = dims;
-    for (std::size_t index = 0; index < order.size(); ++index) dims[index] = before[order[index]];
-  };
-  permute(program.space);
-  for (Instruction& instruction : program.instructions) {
-    if (instruction.kind == Kind::Load) permute(instruction.access.strides);
-    if (instruction.kind == Kind::Coordinate) {
-      instruction.axis = static_cast<int>(std::ranges::find(order, instruction.axis) - order.begin());
-    }
-  }
-  for (fuse::Store& store : program.stores) permute(store.access.strides);
-  return program;
+  return fuse::permuted(std::move(program), order);
 }
 
 /// The rank if there is none.

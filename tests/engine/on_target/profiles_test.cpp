@@ -42,7 +42,7 @@ TEST_F(Profiles, EachContextKeepsToItsOwnAfterAReload) {
   EXPECT_EQ(engine.inputs().front().shape, (Extents{1, kWidth}));
   EXPECT_EQ(engine.inputs(2).front().opt, (Extents{40, kWidth}));
   EXPECT_EQ(engine.outputs(1).front().max, (Extents{16, kWidth}));
-  EXPECT_THAT(engine.layers(1).back().outputs, ::testing::ElementsAre("float32[batch,128]"));
+  EXPECT_EQ(engine.layers(1).back().outputs.at(0).description, "float32[batch,128]");
 
   Context single = engine.create_context();
   Context small = engine.create_context(1);

@@ -122,8 +122,6 @@ void note_idle_settings(const BuilderSettings& settings, const Log& log) {
     if (settings.getPreviewFeature(static_cast<PreviewFeature>(feature)))
       log.note_idle(text("Preview feature {}", feature), "there are no preview features");
   }
-  if (settings.getMaxAuxStreams() >= 0)
-    log.warn("setMaxAuxStreams is not supported: in a CUDA graph, branches get streams whatever the limit");
   if (settings.getInt8Calibrator() != nullptr && !settings.getFlag(kINT8))
     log.warn("The calibrator is not called, as kINT8 is not set");
   if (settings.getNbPluginsToSerialize() > 0)
@@ -166,6 +164,7 @@ BuildOptions to_options(const BuilderSettings& settings, const Definition& netwo
     options.timing_cache = *cache->entries();
   if (settings.getMaxWorkspaceSize() != BuilderSettings::kNoLimit)
     options.workspace_limit = settings.getMaxWorkspaceSize();
+  if (settings.getMaxAuxStreams() >= 0) options.max_aux_streams = settings.getMaxAuxStreams();
   return options;
 }
 

@@ -128,8 +128,8 @@ class AdapterV3 final : public Adapter {
     return configure(build_part(*clone()), to_ports(data_of(inputs)), to_ports(outputs));
   }
 
-  PluginKernel create_kernel(const Device& /*device*/) const override {
-    return [this, running = std::shared_ptr<IPluginV3>(), in = Ports(),
+  PluginKernel create_kernel(const Device& device) const override {
+    return [this, device, running = std::shared_ptr<IPluginV3>(), in = Ports(),
             out = Ports()](const PluginCall& call) mutable {
       const std::span<const PluginTensor> inputs = data_of(call.inputs);
       const auto is_same = [](auto tensors, const Ports& ports) {
@@ -140,7 +140,12 @@ class AdapterV3 final : public Adapter {
         // If the plugin refuses these shapes, the next call must ask again.
         out.clear();
         Ports wanted = to_ports(call.outputs);
-        if (!running || !findings_.workspace) running = attach(in, wanted);
+        if (running && !findings_.workspace) {
+          // Queued work may still use what the clone owns.
+          device.synchronize(call.stream);
+          running.reset();
+        }
+        if (!running) running = attach(in, wanted);
         check_status(runtime_part(*running).onShapeChange(
                          to_descs(in).data(), static_cast<std::int32_t>(in.size()), to_descs(wanted).data(),
                          static_cast<std::int32_t>(wanted.size())),
