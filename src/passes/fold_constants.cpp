@@ -58,6 +58,15 @@ bool mentions_symbols(const ir::Op& op) {
 
 bool is_small(const Value* x) { return provably_less_equal(product(x->shape()), kLargestGrownConstant); }
 
+/// A short row of a table for each of many indices, as in a bias of relative positions for each head. An
+/// attention needs that in memory anyway.
+bool is_short_look_up(const ir::Node& node, const Dim& operand_elements) {
+  constexpr std::int64_t kLongestRow = 32;
+  constexpr std::int64_t kLargestResult = std::int64_t{1} << 22;
+  return is_any<ir::Gather>(node) && provably_less_equal(product(node.result()->shape()),
+                                                         min(operand_elements * kLongestRow, kLargestResult));
+}
+
 /// A small Broadcast of a constant, perhaps flattened as in a grid of positions.
 bool repeats_constant(const Value* x) {
   if (comes_from<ir::Reshape>(x) && is_static(x->shape())) x = source(x);
@@ -88,7 +97,9 @@ Value* fold_constant(Site& at, ir::Recipes* recipes, Budget& budget) {
 
   Dim operand_elements = 0;
   for (const Value* x : node.operands()) operand_elements += is_constant(x) ? product(x->shape()) : 0;
-  if (!is_small(at.result()) && !provably_less_equal(product(at.shape()), operand_elements)) return nullptr;
+  if (!is_small(at.result()) && !provably_less_equal(product(at.shape()), operand_elements) &&
+      !is_short_look_up(node, operand_elements))
+    return nullptr;
   if (!budget.try_to_spend_on(node)) return nullptr;
 
   const std::vector<ir::Constant> results = results_of(node, recipes);

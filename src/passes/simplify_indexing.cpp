@@ -78,6 +78,36 @@ Value* slice_one_part(Site& at, const ir::Slice& op) {
   return nullptr;
 }
 
+/// A Concat need not hold the parts that its only reader passes over. So a tensor that is filled in piece by
+/// piece becomes one Concat.
+Value* slice_fewer_parts(Site& at, const ir::Slice& op) {
+  const Value* x = at.operand();
+  const auto* concat = x->produced_by<ir::Concat>();
+  if (concat == nullptr || x->use_count() != 1) return nullptr;
+  const int axis = concat->axis;
+  std::span<Value* const> parts = x->producer()->operands();
+  Dim start = 0;
+  Dim size = x->shape()[axis];
+  while (parts.size() > 1) {
+    const Dim& first = parts.front()->shape()[axis];
+    const Dim& last = parts.back()->shape()[axis];
+    if (reads_within(op, axis, start + first, size - first)) {
+      start += first;
+      size = size - first;
+      parts = parts.subspan(1);
+    } else if (reads_within(op, axis, start, size - last)) {
+      size = size - last;
+      parts = parts.first(parts.size() - 1);
+    } else {
+      break;
+    }
+  }
+  if (parts.size() == x->producer()->operands().size()) return nullptr;
+  ir::Slice inside = op;
+  inside.starts[axis] += -start;
+  return at.add(inside, {at.add(*concat, {parts.begin(), parts.end()})});
+}
+
 Value* slice_inside_padding(Site& at, const ir::Slice& op) {
   const auto* pad = at.operand()->produced_by<ir::Pad>();
   if (pad == nullptr) return nullptr;
@@ -145,6 +175,7 @@ Rules index_rules() {
       {"merge_transposes_across_reshape", merge_transposes_across_reshape},
       {"merge_slices", merge_slices},
       {"slice_one_part", slice_one_part},
+      {"slice_fewer_parts", slice_fewer_parts},
       {"slice_inside_padding", slice_inside_padding},
       {"merge_pads", merge_pads},
       {"flatten_concat", flatten_concat},

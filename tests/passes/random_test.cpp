@@ -100,6 +100,23 @@ class RandomGraph {
                : x;
   }
 
+  Value* assign_to_slice(Value* x, int axis) {
+    const std::int64_t limit = x->shape()[axis].bounds().min;
+    const int start = below(limit);
+    const int step = choose(std::vector{1, 1, 2, 3});
+    const int size = 1 + below((limit - start + step - 1) / step);
+    Extents indices = {one_in(3) ? start - limit : start};
+    while (std::ssize(indices) < size) indices.push_back(indices.back() + step);
+    Extents shape(x->shape().size(), 1);
+    shape[axis] = size;
+    Axes axis_of = axis_range(0, x->rank());
+    axis_of[axis] = ir::kIndexed;
+    Value* other = builder_.broadcast_to(partner(x), x->shape());
+    Value* updates = builder_.slice(other, axis, below(limit - size + 1), size);
+    return builder_.add(ir::Scatter{axis_of},
+                        {x, updates, builder_.constant(Tensor::copy_of(DataType::Int64, shape, indices))});
+  }
+
   Value* repeat(Value* x, int axis) {
     Shape shape = x->shape();
     shape.insert(shape.begin() + axis + 1, 1);
@@ -154,7 +171,7 @@ class RandomGraph {
   Value* step(Value* x) {
     using enum ScalarFn;
     const int axis = below(x->rank());
-    switch (below(20)) {
+    switch (below(21)) {
       case 0:
       case 1:
       case 2: return transpose(x);
@@ -173,6 +190,7 @@ class RandomGraph {
       case 13: return window(x);
       case 14: return dense(x);
       case 15: return attend(x);
+      case 20: return assign_to_slice(x, axis);
       case 16: return builder_.map(one_in(2) ? Tanh : Neg, {x});
       default: {
         Value* other = partner(x);
