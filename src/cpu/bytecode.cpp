@@ -66,11 +66,10 @@ class Compiler {
     const DataType from = code_.steps[value].type;
     if (from == to) return value;
     Step step{.kind = Step::Kind::Vector, .type = to, .arguments = {value, Step::kNone, Step::kNone}};
-    if (fn == ir::ScalarFn::Cast && is_byte_integer(from) && to == DataType::Float32) {
-      step.vector = plan_.simd().widen_bytes(from == DataType::Int8);
-    } else if (fn == ir::ScalarFn::Quantize && from == DataType::Float32) {
+    if (fn == ir::ScalarFn::Cast) step.vector = plan_.simd().cast(from, to);
+    if (fn == ir::ScalarFn::Quantize && from == DataType::Float32)
       step.vector = plan_.simd().quantize_bytes(to == DataType::Int8);
-    } else {
+    if (step.vector == nullptr) {
       step.kind = Step::Kind::Scalar;
       step.scalar = ir::scalar_loop(fn, from, to);
     }
@@ -104,7 +103,7 @@ class Compiler {
     Step step{.kind = Step::Kind::Vector, .type = apply.type, .arguments = arguments_of(apply)};
     if (is_conversion(apply.fn)) return converted(step.arguments[0], apply.type, apply.fn);
     const DataType operands = code_.steps[step.arguments[ir::arity(apply.fn) - 1]].type;
-    if (operands == DataType::Float32) step.vector = plan_.simd().function(apply.fn);
+    step.vector = plan_.simd().function(apply.fn, operands);
     if (step.vector == nullptr && apply.fn == ir::ScalarFn::Select) {
       step.kind = Step::Kind::Select;
     } else if (step.vector == nullptr) {

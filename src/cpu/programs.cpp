@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "fuse/program_walks.h"
+
 namespace kiln::cpu {
 namespace {
 
@@ -35,6 +37,47 @@ fuse::Register append_apply(fuse::ScalarProgram& program, ir::ScalarFn fn, fuse:
   const DataType type = program.instructions[a].type;
   return append(program,
                 {.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {a, b, fuse::kNoRegister}});
+}
+
+fuse::Register append_instructions(fuse::ScalarProgram& program, const fuse::ScalarProgram& other) {
+  const auto shift = static_cast<fuse::Register>(program.instructions.size());
+  fuse::Register last = fuse::kNoRegister;
+  for (fuse::Instruction instruction : other.instructions) {
+    for (fuse::Register& argument : instruction.arguments)
+      argument += argument != fuse::kNoRegister ? shift : 0;
+    last = append(program, std::move(instruction));
+  }
+  return last;
+}
+
+Region whole_region(const fuse::ScalarProgram& program) {
+  Region region;
+  for (const Dim& size : program.space) region.push_back({0, size.constant()});
+  return region;
+}
+
+fuse::ScalarProgram restricted_to(const fuse::ScalarProgram& program, const Region& region) {
+  fuse::ScalarProgram part{.stores = program.stores};
+  for (const Range& range : region) part.space.emplace_back(range.size());
+  std::vector<fuse::Register> moved;
+  for (fuse::Instruction instruction : program.instructions) {
+    for (fuse::Register& argument : instruction.arguments) {
+      if (argument != fuse::kNoRegister) argument = moved[argument];
+    }
+    const Index shift = instruction.kind == Kind::Coordinate ? region[instruction.axis].begin : 0;
+    moved.push_back(append(part, std::move(instruction)));
+    if (shift == 0) continue;
+    const fuse::Register amount = append(part, {.type = DataType::Int64, .integer = shift});
+    moved.back() = append_apply(part, ir::ScalarFn::Add, moved.back(), amount);
+  }
+  for (fuse::Store& store : part.stores) store.value = moved[store.value];
+  for (fuse::Access* access : fuse::accesses_of(part)) {
+    for (std::size_t axis = 0; axis < region.size(); ++axis) {
+      access->offset += access->strides[axis] * region[axis].begin;
+      if (region[axis].size() == 1) access->strides[axis] = 0;
+    }
+  }
+  return part;
 }
 
 fuse::ScalarProgram coalesced_to_rows(const fuse::ScalarProgram& program, std::int64_t columns) {

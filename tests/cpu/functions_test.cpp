@@ -2,12 +2,15 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "cpu/machine.h"
 #include "ir/scalar_eval.h"
+#include "kiln/tensor.h"
 
 namespace kiln::cpu::test {
 namespace {
@@ -60,7 +63,7 @@ void expect_close(ScalarFn fn, const std::vector<float>& a, const std::vector<fl
                   double absolute) {
   const std::vector<double> exact = exact_results<double>(fn, a, b);
   for (const InstructionSet& set : usable_instruction_sets()) {
-    const simd::BlockFunction function = set.kernels->function(fn);
+    const simd::BlockFunction function = set.kernels->function(fn, DataType::Float32);
     if (function == nullptr) continue;
     const std::vector<float> actual = vector_results<float>(function, a, b);
     for (std::size_t i = 0; i < a.size(); ++i) {
@@ -76,15 +79,72 @@ void expect_close(ScalarFn fn, const std::vector<float>& a, const std::vector<fl
 
 TEST(Functions, ExactOnesAreExact) {
   using enum ScalarFn;
-  for (const ScalarFn fn : {Neg, Abs, Floor, Ceil, Round, Sqrt}) expect_close(fn, sweep(), sweep(), 0, 0);
+  for (const ScalarFn fn : {Neg, Abs, Sign, Floor, Ceil, Round, Sqrt})
+    expect_close(fn, sweep(), sweep(), 0, 0);
 }
 
 TEST(Functions, TranscendentalOnesAreWithinAMillionth) {
   using enum ScalarFn;
   expect_close(Exp, sweep(), sweep(), 1e-6, Limits::denorm_min());
-  for (const ScalarFn fn : {Expm1, Log, Log1p, Tanh, Erf, Sigmoid})
+  for (const ScalarFn fn : {Expm1, Log, Log1p, Sin, Cos, Atan, Tanh, Erf, Sigmoid})
     expect_close(fn, sweep(), sweep(), 1e-6, 2 * Limits::min());
   for (const ScalarFn fn : {Gelu, GeluTanh}) expect_close(fn, sweep(), sweep(), 1e-6, 1e-7);
+}
+
+TEST(Functions, SinusoidsKeepTheirPrecisionNearEveryZero) {
+  std::vector<float> x;
+  for (int turn = 1; turn < 50000; ++turn) x.push_back(static_cast<float>(turn * std::numbers::pi / 2));
+  for (const ScalarFn fn : {ScalarFn::Sin, ScalarFn::Cos}) expect_close(fn, x, x, 1e-6, 0);
+}
+
+/// The values at which conversions and integers go wrong, and enough others to fill many vectors.
+Tensor edge_values(DataType type, int rotation) {
+  std::vector<double> values = {0,      1,      2,        0.5,     1.5,         255,    256,
+                                65504,  65520,  0x1p-24,  0x1p-25, 1 + 0x1p-11, 0x1p31, 0x1p32 + 512,
+                                0x1p62, 0x1p63, INFINITY, NAN};
+  for (int i = 0; i < 60; ++i) values.push_back(i % 3 == 0 ? 0 : 1.7 * i * i);
+  for (const double value : std::vector(values)) values.push_back(-value);
+  std::ranges::rotate(values, values.begin() + rotation);
+  return Tensor::copy_of(DataType::Float64, {std::ssize(values)}, values).converted(type);
+}
+
+void expect_same(simd::BlockFunction function, ir::ScalarLoop loop, std::vector<Tensor> operands,
+                 DataType to) {
+  if (function == nullptr) return;
+  std::vector<Block> blocks;
+  std::vector<const void*> arrays;
+  for (Tensor& operand : operands) {
+    blocks.push_back({operand.mutable_data(), 0, 1});
+    arrays.push_back(operand.data());
+  }
+  Tensor actual(to, operands.front().shape());
+  Tensor expected(to, actual.shape());
+  function(blocks.data(), {actual.mutable_data(), 0, 1}, 1, actual.size());
+  loop(expected.mutable_data(), arrays.data(), expected.size());
+  EXPECT_TRUE(std::ranges::equal(actual.bytes(), expected.bytes()));
+}
+
+TEST(Functions, CastsAndIntegersGiveTheBitsOfTheReference) {
+  using enum DataType;
+  using enum ScalarFn;
+  const std::array types = {Float32, Float16, Float64, Int8, UInt8, Int32, Int64, Bool};
+  for (const InstructionSet& set : usable_instruction_sets()) {
+    for (const DataType type : types) {
+      SCOPED_TRACE(testing::Message() << set.name << ", from " << to_string(type));
+      for (const DataType to : types) {
+        SCOPED_TRACE(to_string(to));
+        expect_same(set.kernels->cast(type, to), ir::scalar_loop(Cast, type, to), {edge_values(type, 0)}, to);
+      }
+      for (const ScalarFn fn : {Not, Add, Sub, Mul, Min, Max, And, Or, Equal, Less, LessEqual, Select}) {
+        if (is_float(type) || !ir::accepts(fn, type)) continue;
+        SCOPED_TRACE(to_string(fn));
+        std::vector operands = {edge_values(fn == Select ? Bool : type, 0), edge_values(type, 3),
+                                edge_values(type, 7)};
+        expect_same(set.kernels->function(fn, type), ir::scalar_loop(fn, type), operands,
+                    is_predicate(fn) ? Bool : type);
+      }
+    }
+  }
 }
 
 TEST(Functions, PairsOfSpecialValues) {
@@ -98,7 +158,7 @@ TEST(Functions, PairsOfSpecialValues) {
   for (const ScalarFn fn : {Add, Sub, Mul, Div, Min, Max}) expect_close(fn, a, b, 0, 0);
   for (const InstructionSet& set : usable_instruction_sets()) {
     for (const ScalarFn fn : {Equal, Less, LessEqual}) {
-      EXPECT_EQ(vector_results<std::uint8_t>(set.kernels->function(fn), a, b),
+      EXPECT_EQ(vector_results<std::uint8_t>(set.kernels->function(fn, DataType::Float32), a, b),
                 exact_results<std::uint8_t>(fn, a, b))
           << to_string(fn) << " in " << set.name;
     }

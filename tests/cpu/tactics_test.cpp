@@ -489,6 +489,9 @@ TEST(Tactics, Reduce) {
                                                                                 {"[n,49,600]", {1}},
                                                                                 {"[2,300,40]", {1}},
                                                                                 {"[5,20,2]", {1}},
+                                                                                {"[2,4,700]", {1}},
+                                                                                {"[2,5,3,90]", {0, 2}},
+                                                                                {"[70,600]", {0}},
                                                                                 {"[3,0,5]", {1}},
                                                                                 {"[6,5,4,7]", {0, 2}},
                                                                                 {"[2,90,40,3]", {1, 3}},
@@ -546,6 +549,23 @@ TEST(Tactics, Movement) {
   }
 }
 
+TEST(Tactics, MapsInPieces) {
+  const std::string parts =
+      "input %a: float32[n,40,30]; input %b: float32[n,40,1]; input %c: float32[n,40,9];"
+      "%fill = constant float32[] {2}; %e = exp(%a); %r = concat(%e, %b, %c) axis=2;";
+  for (const char* rest : {
+           "%y = tanh(%r)",
+           "%p = pad(%r, %fill) before=[1,2,3] after=[2,1,4]; %y = neg(%p)",
+           "%t = transpose(%r) permutation=[0,2,1]; %y = sub(%r, %t)",
+           "%s = slice(%r) starts=[0,0,39] sizes=[n,40,20] steps=[1,1,-2]; %y = neg(%s)",
+           // Coordinates and gathered positions count from the start of the whole.
+           "%i = iota() size=40; %f = cast(%i) to=float32; %g = reshape(%f) shape=[1,1,40]; %y = mul(%r, %g)",
+           "input %i: int32[1,50,1]; %y = gather(%r, %i) axis_of=[0,-1,2] shape=[n,50,40]",
+       }) {
+    check("map", parts + rest);
+  }
+}
+
 TEST(Tactics, IndicesThatRepeat) {
   check("map",
         "input %x: float32[5,7,9]; input %i: int32[1,90,1]; input %j: int64[1,1,80]; %fill = constant "
@@ -556,10 +576,11 @@ TEST(Tactics, IndicesThatRepeat) {
 
 TEST(Tactics, Irregular) {
   for (const char* type : {"float32", "float16", "int8", "uint64"}) {
-    for (const char* rest : {"[3,9,150]; %y = scan(%x) kind=sum axis=1 exclusive=true",
-                             "[70,5]; %y = scan(%x) kind=product axis=1 reverse=true",
-                             "[9,300]; %y, %i = sort(%x) count=300; output %i",
-                             "[n,300]; %y, %i = sort(%x) count=7 descending=true; output %i"}) {
+    for (const char* rest :
+         {"[3,9,150]; %y = scan(%x) kind=sum axis=1 exclusive=true",
+          "[70,5]; %y = scan(%x) kind=product axis=1 reverse=true",
+          "[9,300]; %y, %i = sort(%x) count=300; output %i", "[2,9000]; %y, %i = sort(%x) count=1; output %i",
+          "[n,300]; %y, %i = sort(%x) count=7 descending=true; output %i"}) {
       check("irregular", kiln::format("input %x: {}{}", type, rest));
     }
     for (const char* combine : {"add", "mul", "min", "max"}) {
@@ -568,6 +589,9 @@ TEST(Tactics, Irregular) {
                                       type, combine));
     }
   }
+  check("irregular",
+        "input %x: float32[6,37]; input %u: float32[2,37]; %i = constant int32[2,1] {-1, 2};"
+        "%y = scatter(%x, %u, %i) axis_of=[-1,1]");
   check_with("input %x: float32[2,4]; %y, %i = sort(%x) count=4 descending=true; output %i",
              {{0, 0.0}, {1, -0.0}, {2, kNan}, {4, -kInfinity}, {5, -kNan}, {7, kNan}});
   check("irregular", "input %x: bool[100]; %y, %count = compact(%x); output %count");

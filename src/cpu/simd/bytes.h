@@ -97,10 +97,6 @@ void quantize_block(const Block* arguments, const Block& result, Index rows, Ind
   }
 }
 
-BlockFunction widen_bytes(bool are_signed) {
-  return are_signed ? widen_block<std::int8_t> : widen_block<std::uint8_t>;
-}
-
 BlockFunction quantize_bytes(bool are_signed) {
   return are_signed ? quantize_block<std::int8_t> : quantize_block<std::uint8_t>;
 }

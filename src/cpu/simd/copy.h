@@ -1,6 +1,6 @@
 #pragma once
 
-// Copies of 4-byte elements between any strides.
+// The rows of blocks, and copies of 4-byte elements between any strides.
 
 #include "cpu/simd/vector.h"
 
@@ -31,6 +31,16 @@ HWY_INLINE T* row_of(const Block& block, Index row) {
 
 HWY_INLINE Block corner_of(const Block& block, Index row, Index column) {
   return {row_of<float>(block, row) + column * block.column_stride, block.row_stride, block.column_stride};
+}
+
+/// Makes one row of all, if in every block each row runs on into the next.
+template <int Count>
+HWY_INLINE void join_rows(const Block (&blocks)[Count], Index& rows, Index& columns) {
+  for (const Block& block : blocks) {
+    if (block.row_stride != columns * block.column_stride) return;
+  }
+  columns *= rows;
+  rows = 1;
 }
 
 HWY_INLINE Block transposed(const Block& block) {

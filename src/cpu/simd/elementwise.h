@@ -4,6 +4,7 @@
 
 #include "cpu/simd/copy.h"
 #include "cpu/simd/math.h"
+#include "cpu/simd/other_types.h"
 
 namespace kiln::cpu::simd {
 namespace {
@@ -16,11 +17,17 @@ HWY_INLINE auto repeated(const float* element) {
   return [value = splat(*element)](Index, auto) KILN_INLINE_LAMBDA { return value; };
 }
 
+/// That of a zero or a NaN is itself.
+HWY_INLINE Vector sign(Vector x) {
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), zero()), hn::CopySignToAbs(splat(1), x), x);
+}
+
 template <ir::ScalarFn Fn>
 HWY_INLINE auto apply(Vector a, Vector b) {
   using enum ir::ScalarFn;
   if constexpr (Fn == Neg) return hn::Neg(a);
   if constexpr (Fn == Abs) return hn::Abs(a);
+  if constexpr (Fn == Sign) return sign(a);
   if constexpr (Fn == Floor) return hn::Floor(a);
   if constexpr (Fn == Ceil) return hn::Ceil(a);
   if constexpr (Fn == Round) return hn::Round(a);
@@ -29,6 +36,9 @@ HWY_INLINE auto apply(Vector a, Vector b) {
   if constexpr (Fn == Expm1) return expm1(a);
   if constexpr (Fn == Log) return log(a);
   if constexpr (Fn == Log1p) return log1p(a);
+  if constexpr (Fn == Sin) return sin(a);
+  if constexpr (Fn == Cos) return cos(a);
+  if constexpr (Fn == Atan) return atan(a);
   if constexpr (Fn == Tanh) return tanh(a);
   if constexpr (Fn == Erf) return erf(a);
   if constexpr (Fn == Sigmoid) return sigmoid(a);
@@ -50,11 +60,7 @@ void arithmetic(const Block* arguments, const Block& result, Index rows, Index c
   const Block first = arguments[0];
   const Block second = arguments[Arity - 1];
   const Block to = result;
-  const auto runs_on = [&](const Block& block) { return block.row_stride == columns * block.column_stride; };
-  if (runs_on(first) && runs_on(second) && runs_on(to)) {
-    columns *= rows;
-    rows = 1;
-  }
+  join_rows({first, second, to}, rows, columns);
   for (Index r = 0; r < rows; ++r) {
     const float* const a = row_of<float>(first, r);
     const float* const b = row_of<float>(second, r);
@@ -79,6 +85,7 @@ constexpr hn::Rebind<std::uint8_t, Floats> kBools;
 
 template <ir::ScalarFn Fn>
 void compare(const Block* arguments, const Block& result, Index rows, Index columns) {
+  join_rows({arguments[0], arguments[1], result}, rows, columns);
   for (Index r = 0; r < rows; ++r) {
     const Row a(arguments[0], r);
     const Row b(arguments[1], r);
@@ -93,6 +100,7 @@ void compare(const Block* arguments, const Block& result, Index rows, Index colu
 }
 
 void select(const Block* arguments, const Block& result, Index rows, Index columns) {
+  join_rows({arguments[0], arguments[1], arguments[2], result}, rows, columns);
   for (Index r = 0; r < rows; ++r) {
     const auto* const condition = row_of<std::uint8_t>(arguments[0], r);
     if (arguments[0].column_stride == 0) {
@@ -111,11 +119,12 @@ void select(const Block* arguments, const Block& result, Index rows, Index colum
   }
 }
 
-BlockFunction function(ir::ScalarFn fn) {
+BlockFunction float_function(ir::ScalarFn fn) {
   using enum ir::ScalarFn;
   switch (fn) {
     case Neg: return arithmetic<Neg, 1>;
     case Abs: return arithmetic<Abs, 1>;
+    case Sign: return arithmetic<Sign, 1>;
 #if HWY_TARGET != HWY_SSSE3  // Its stand-ins for the rounding instructions lose the sign of zero.
     case Floor: return arithmetic<Floor, 1>;
     case Ceil: return arithmetic<Ceil, 1>;
@@ -126,6 +135,11 @@ BlockFunction function(ir::ScalarFn fn) {
     case Expm1: return arithmetic<Expm1, 1>;
     case Log: return arithmetic<Log, 1>;
     case Log1p: return arithmetic<Log1p, 1>;
+#if HWY_NATIVE_FMA
+    case Sin: return arithmetic<Sin, 1>;
+    case Cos: return arithmetic<Cos, 1>;
+#endif
+    case Atan: return arithmetic<Atan, 1>;
     case Tanh: return arithmetic<Tanh, 1>;
     case Erf: return arithmetic<Erf, 1>;
     case Sigmoid: return arithmetic<Sigmoid, 1>;
@@ -141,6 +155,16 @@ BlockFunction function(ir::ScalarFn fn) {
     case Less: return compare<Less>;
     case LessEqual: return compare<LessEqual>;
     case Select: return select;
+    default: return nullptr;
+  }
+}
+
+BlockFunction function(ir::ScalarFn fn, DataType operands) {
+  switch (operands) {
+    case DataType::Float32: return float_function(fn);
+    case DataType::Int32: return signed_function<std::int32_t>(fn);
+    case DataType::Int64: return signed_function<std::int64_t>(fn);
+    case DataType::Bool: return bool_function(fn);
     default: return nullptr;
   }
 }

@@ -41,10 +41,11 @@ constinit const Kernels KILN_SIMD_TABLE = {
     .softmax = softmax,
     .fold_row = fold_row,
     .fold_columns = fold_columns,
+    .find_in_columns = find_in_columns,
     .finish = finish,
     .copy = copy,
     .function = function,
-    .widen_bytes = widen_bytes,
+    .cast = cast,
     .quantize_bytes = quantize_bytes,
 };
 

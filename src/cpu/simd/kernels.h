@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "ir/scalar_fn.h"
+#include "kiln/data_type.h"
 
 namespace kiln::cpu {
 
@@ -297,15 +298,17 @@ struct Kernels {
 
   double (*fold_row)(Fold fold, const float* x, Index count);
   void (*fold_columns)(Fold fold, const float* x, Index stride, Index rows, Index columns, float* result);
+  /// For Max or Min: the first row in which each column has that extreme, or a NaN.
+  void (*find_in_columns)(Fold fold, const float* x, Index stride, Index rows, Index columns, float* found);
 
   /// Sends rows to a destination, which may be where they are.
   void (*finish)(const float* x, Index stride, Index rows, Index columns, const Destination& to);
   /// Copies 4-byte elements between any strides.
   void (*copy)(const Block& from, const Block& to, Index rows, Index columns);
-  /// The function on float32 operands, or null if it has no vector form.
-  BlockFunction (*function)(ir::ScalarFn fn);
-  /// From int8 or else uint8 to float32, and the Quantize back.
-  BlockFunction (*widen_bytes)(bool are_signed);
+  /// These two give null for what has no vector form. The operands of a Select are its values.
+  BlockFunction (*function)(ir::ScalarFn fn, DataType operands);
+  BlockFunction (*cast)(DataType from, DataType to);
+  /// From float32 to int8 or else uint8.
   BlockFunction (*quantize_bytes)(bool are_signed);
 };
 

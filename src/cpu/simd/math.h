@@ -1,7 +1,9 @@
 #pragma once
 
-// Transcendental functions. The polynomials are minimax fits, with the highest power first. Each function
-// keeps a NaN, and has a relative error under 1e-6; the GELUs may be off by another 1e-7.
+// Transcendental functions. The polynomials are mostly minimax fits, with the highest power first. Each
+// function keeps a NaN, and has a relative error under 1e-6; the GELUs may be off by another 1e-7.
+
+#include <cmath>
 
 #include "cpu/simd/vector.h"
 
@@ -78,6 +80,47 @@ HWY_INLINE Vector log1p(Vector x) {
   const Vector kept = sum - splat(1);
   const Vector correction = hn::IfThenElse(hn::Eq(kept, x), splat(1), x / kept);
   return hn::IfThenElse(hn::Eq(kept, zero()), x, log(sum) * correction);
+}
+
+HWY_NOINLINE Vector lane_by_lane(float (*function)(float), Vector x) {
+  float lanes[kLanes];
+  store(x, lanes);
+  for (float& lane : lanes) lane = function(lane);
+  return load(lanes);
+}
+
+/// Needs a fused multiply-add, without which taking away the whole quarter turns would round.
+template <bool IsCosine>
+HWY_INLINE Vector sinusoid(Vector x) {
+  const auto is_large = hn::Gt(hn::Abs(x), splat(0x1p16F));
+  const Vector shifter = splat(0x1.8p23F);
+  const Vector shifted = hn::MulAdd(x, splat(0.636619772F), shifter);
+  const Vector turns = shifted - shifter;
+  Vector r = x;
+  constexpr float kPartsOfHalfPi[] = {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F};
+  KILN_UNROLL for (const float part : kPartsOfHalfPi) r = hn::NegMulAdd(turns, splat(part), r);
+  // Taylor's series suffice up to an eighth of a turn.
+  const Vector sine = r * polynomial(r * r, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F);
+  const Vector cosine = polynomial(r * r, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const auto quadrant = hn::BitCast(kIntegers, shifted) + hn::Set(kIntegers, IsCosine ? 1 : 0);
+  const auto is_odd = hn::RebindMask(kFloats, hn::TestBit(quadrant, hn::Set(kIntegers, 1)));
+  const Vector flip = hn::And(hn::BitCast(kFloats, hn::ShiftLeft<30>(quadrant)), splat(-0.0F));
+  Vector result = hn::Xor(hn::IfThenElse(is_odd, cosine, sine), flip);
+  if constexpr (!IsCosine) result = hn::IfThenElse(hn::Eq(x, zero()), x, result);
+  if (hn::AllFalse(kFloats, is_large)) return result;
+  return hn::IfThenElse(is_large, lane_by_lane(IsCosine ? ::cosf : ::sinf, x), result);
+}
+
+HWY_INLINE Vector sin(Vector x) { return sinusoid<false>(x); }
+HWY_INLINE Vector cos(Vector x) { return sinusoid<true>(x); }
+
+HWY_INLINE Vector atan(Vector x) {
+  const Vector size = hn::Abs(x);
+  const auto is_steep = hn::Gt(size, splat(1));
+  const Vector t = hn::IfThenElse(is_steep, splat(1) / size, size);
+  const Vector angle = t * polynomial(t * t, -0.00482252772F, 0.0247340423F, -0.0602031038F, 0.0996847148F,
+                                      -0.140413273F, 0.19974214F, -0.333323916F, 1.0F);
+  return hn::CopySignToAbs(hn::IfThenElse(is_steep, splat(1.57079633F) - angle, angle), x);
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {

@@ -76,6 +76,21 @@ void fold_columns(Fold fold, const float* x, Index stride, Index rows, Index col
   }
 }
 
+void find_in_columns(Fold fold, const float* x, Index stride, Index rows, Index columns, float* found) {
+  const Vector flip = splat(fold == Fold::Max ? 0.0F : -0.0F);
+  for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
+    Vector best = identity<Fold::Max>();
+    Vector best_row = zero();
+    for (Index r = 0; r < rows; ++r) {
+      const Vector value = hn::Xor(lanes.load(x + r * stride + c), flip);
+      const auto stays = hn::Or(hn::Le(value, best), hn::IsNaN(best));
+      best = hn::IfThenElse(stays, best, value);
+      best_row = hn::IfThenElse(stays, best_row, splat(static_cast<float>(r)));
+    }
+    lanes.store(best_row, found + c);
+  });
+}
+
 /// Sends `(x - shift) * factor + offset` to one row of a destination.
 void finish_rescaled(const float* x, Index count, float shift, float factor, float offset,
                      const Destination& destination, Index row) {

@@ -4,6 +4,7 @@
 #include "cpu/programs.h"
 #include "cpu/tactics/block_axes.h"
 #include "cpu/tactics/family.h"
+#include "cpu/tactics/map_pieces.h"
 #include "fuse/program_walks.h"
 
 namespace kiln::cpu {
@@ -21,8 +22,8 @@ std::vector<Shape> own_spaces(const fuse::ScalarProgram& program) {
   return spaces;
 }
 
-/// Index arithmetic has no vector form, and the interpreter repeats it in each block. So displacements and
-/// predicates that take few values, as those of a resize do, are worked out by earlier passes and looked up.
+/// The interpreter repeats index arithmetic in each block. So displacements and predicates that take few
+/// values, as those of a resize do, are worked out by earlier passes and looked up.
 fuse::ScalarProgram with_index_tables(Plan& plan, fuse::ScalarProgram program) {
   constexpr Index kManyPoints = 32768;
   constexpr Index kManyUses = 32;
@@ -74,7 +75,8 @@ class MapPass final : public Pass {
 
 void add_map(Plan& plan, const fuse::ScalarProgram& program) {
   if (count_of(program.space) == 0) return;
-  plan.add<MapPass>(with_block_axes_last(fuse::coalesced(with_index_tables(plan, program), false)));
+  for (const fuse::ScalarProgram& piece : pieces_of(program))
+    plan.add<MapPass>(with_block_axes_last(fuse::coalesced(with_index_tables(plan, piece), false)));
 }
 
 void add_copy(Plan& plan, const fuse::View& from, const fuse::Access& to) {

@@ -4,6 +4,7 @@
 #include "cpu/epilogue.h"
 #include "cpu/programs.h"
 #include "cpu/tactics/family.h"
+#include "cpu/tactics/hand_over.h"
 #include "cpu/tactics/map.h"
 #include "cpu/tactics/reduce.h"
 
@@ -98,34 +99,6 @@ class RowsPass final : public Pass {
   Scratch<float> work_;
 };
 
-/// Hands each value of a prologue to the problem's epilogue.
-class HandOverPass final : public Pass {
- public:
-  HandOverPass(Plan& plan, const ScalarProgram& prologue, DataType type)
-      : prologue_(plan, fuse::coalesced(prologue, false), type),
-        epilogue_(plan, fuse::coalesced(plan.problem().epilogue, false), type),
-        points_(count_of(prologue.space), plan.tasks_for(prologue_.cycles() + epilogue_.cycles()),
-                Interpreter::kBlockSize),
-        values_(plan.reserve<double>(Interpreter::kBlockSize)) {}
-
-  Index task_count() const override { return points_.size(); }
-
-  void run(const Frame& frame, Index task) const override {
-    const Range points = points_[task];
-    for (Index first = points.begin; first < points.end; first += Interpreter::kBlockSize) {
-      const Range block = {first, std::min(first + Interpreter::kBlockSize, points.end)};
-      prologue_.run(frame, block, frame[values_]);
-      epilogue_.run(frame, block, frame[values_]);
-    }
-  }
-
- private:
-  Interpreter prologue_;
-  Interpreter epilogue_;
-  Split points_;
-  Scratch<double> values_;
-};
-
 /// A prologue that grows by one operation at a time, with statistics of what it computed so far as operands.
 class Normaliser {
  public:
@@ -145,7 +118,7 @@ class Normaliser {
               const Register deviation = append_apply(p, ScalarFn::Sqrt, sum);
               return append_apply(p, ScalarFn::Div, append_literal(p, 1, type_), deviation);
             }));
-    plan_.add<HandOverPass>(program_, type_);
+    add_hand_over(plan_, program_, plan_.problem().epilogue);
   }
 
   void add_softmax(const ir::Softmax& softmax) {
@@ -160,7 +133,7 @@ class Normaliser {
       program_ = std::move(exponentials);
       combine(ScalarFn::Div, statistic(ir::Reduction::Sum, program_));
     }
-    plan_.add<HandOverPass>(program_, type_);
+    add_hand_over(plan_, program_, plan_.problem().epilogue);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include "cpu/interpreter.h"
 #include "cpu/programs.h"
 #include "cpu/tactics/family.h"
+#include "cpu/tactics/hand_over.h"
 #include "fuse/program_walks.h"
 
 namespace kiln::cpu {
@@ -54,6 +55,7 @@ class ReducePass final : public Pass {
   static constexpr Index kValues = 4096;
   static constexpr Index kResults = 512;
   static constexpr Index kInnerUnit = 64;
+  static constexpr Index kLeastDenseStep = 32;
 
  public:
   ReducePass(Plan& plan, Reduction kind, const Geometry& geometry, DataType value_type,
@@ -106,8 +108,11 @@ class ReducePass final : public Pass {
     std::fill_n(totals, count, identity_);
     if (finds_index(kind_)) std::fill_n(indices, count, 0);
 
-    for (Index done = 0; done < geometry_.depth; done += kValues / width) {
-      const Range depth = {done, std::min(done + kValues / width, geometry_.depth)};
+    // Values that are in memory already need no buffer, and each step costs a pass over the totals.
+    const bool is_in_memory = geometry_.depth > 0 && prologue_->dense_values(frame) != nullptr;
+    const Index step = std::max(kValues / width, is_in_memory ? kLeastDenseStep : 1);
+    for (Index done = 0; done < geometry_.depth; done += step) {
+      const Range depth = {done, std::min(done + step, geometry_.depth)};
       const Rows<Value> rows = fetch(frame, outer, depth, inner);
       for (Index i = 0; i < outer.size(); ++i) {
         accumulate({rows.first + i * depth.size() * rows.stride, rows.stride}, depth, width,
@@ -145,21 +150,54 @@ class ReducePass final : public Pass {
 
   void accumulate(Rows<Value> rows, Range depth, Index width, Total* totals, Index* indices) const {
     if constexpr (std::is_same_v<Value, float>) {
-      const bool has_vector_form = kind_ != Reduction::Product && !finds_index(kind_);
-      if (has_vector_form && depth.size() > 1 && depth.size() * width >= simd_.lanes) {
-        const simd::Fold fold = kind_ == Reduction::Max   ? simd::Fold::Max
-                                : kind_ == Reduction::Min ? simd::Fold::Min
-                                                          : simd::Fold::Sum;
-        if (rows.stride == 1) {
-          const double folded = simd_.fold_row(fold, rows.first, depth.size());
-          return fold_into(Rows<double>{&folded}, {0, 1}, 1, totals, indices);
-        }
-        std::array<float, kResults> folded;
-        simd_.fold_columns(fold, rows.first, rows.stride, depth.size(), width, folded.data());
-        return fold_into(Rows<float>{folded.data()}, {0, 1}, width, totals, indices);
+      if (kind_ != Reduction::Product && depth.size() > 1 && depth.size() * width >= simd_.lanes) {
+        return finds_index(kind_) ? find_extremes(rows, depth, width, totals, indices)
+                                  : fold_vectors(rows, depth, width, totals);
       }
     }
     fold_into(rows, depth, width, totals, indices);
+  }
+
+  simd::Fold vector_fold() const {
+    if (kind_ == Reduction::Max || kind_ == Reduction::ArgMax) return simd::Fold::Max;
+    return kind_ == Reduction::Min || kind_ == Reduction::ArgMin ? simd::Fold::Min : simd::Fold::Sum;
+  }
+
+  void fold_vectors(Rows<float> rows, Range depth, Index width, Total* totals) const {
+    if (rows.stride == 1) {
+      const double folded = simd_.fold_row(vector_fold(), rows.first, depth.size());
+      return fold_into(Rows<double>{&folded}, {0, 1}, 1, totals, nullptr);
+    }
+    std::array<float, kResults> folded;
+    simd_.fold_columns(vector_fold(), rows.first, rows.stride, depth.size(), width, folded.data());
+    fold_into(Rows<float>{folded.data()}, {0, 1}, width, totals, nullptr);
+  }
+
+  void find_extremes(Rows<float> rows, Range depth, Index width, Total* totals, Index* indices) const {
+    if (rows.stride == 1) {
+      const auto extreme = static_cast<float>(simd_.fold_row(vector_fold(), rows.first, depth.size()));
+      if (!beats(extreme, *totals)) return;
+      const auto is_extreme = [&](float x) { return x == extreme || std::isnan(x); };
+      *totals = extreme;
+      *indices = depth.begin + (std::find_if(rows.first, rows.first + depth.size(), is_extreme) - rows.first);
+      return;
+    }
+    std::array<float, kResults> found;
+    simd_.find_in_columns(vector_fold(), rows.first, rows.stride, depth.size(), width, found.data());
+    for (Index c = 0; c < width; ++c) {
+      const auto row = static_cast<Index>(found[c]);
+      offer(rows.first[row * rows.stride + c], depth.begin + row, totals[c], indices[c]);
+    }
+  }
+
+  bool beats(Total x, Total best) const {
+    return !(kind_ == Reduction::ArgMax ? x <= best : x >= best) && !std::isnan(best);
+  }
+
+  void offer(Total x, Index position, Total& best, Index& best_position) const {
+    if (!beats(x, best)) return;
+    best = x;
+    best_position = position;
   }
 
   template <class T>
@@ -181,12 +219,7 @@ class ReducePass final : public Pass {
       case Reduction::ArgMax:
       case Reduction::ArgMin: break;
     }
-    const bool largest = kind_ == Reduction::ArgMax;
-    for_each_value([&](Total x, Index d, Index c) {
-      if ((largest ? x <= totals[c] : x >= totals[c]) || std::isnan(totals[c])) return;
-      totals[c] = x;
-      indices[c] = d;
-    });
+    for_each_value([&](Total x, Index d, Index c) { offer(x, d, totals[c], indices[c]); });
   }
 
   void divide(Total* totals, Index count) const {
@@ -234,10 +267,43 @@ void add_two_steps(Plan& plan, const ir::Reduce& reduce, const fuse::ScalarProgr
   add_reduce(plan, {reduce.kind, {reduce.axes.back()}}, resume, epilogue);
 }
 
+/// A few terms cost less as one formula than as totals in memory. Nothing if there are more.
+std::optional<fuse::ScalarProgram> unrolled(const ir::Reduce& reduce, fuse::ScalarProgram program) {
+  constexpr Index kMostTerms = 8;
+  constexpr Index kMostInstructions = 128;
+  Index terms = 1;
+  for (const int axis : reduce.axes) terms *= program.space[axis].constant();
+  if (terms == 0 || terms > kMostTerms || terms * std::ssize(program.instructions) > kMostInstructions ||
+      program.instructions.back().type != DataType::Float32 || finds_index(reduce.kind))
+    return std::nullopt;
+  const ir::ScalarFn fn = reduce.kind == Reduction::Max       ? ir::ScalarFn::Max
+                          : reduce.kind == Reduction::Min     ? ir::ScalarFn::Min
+                          : reduce.kind == Reduction::Product ? ir::ScalarFn::Mul
+                                                              : ir::ScalarFn::Add;
+  fuse::Register total = fuse::kNoRegister;
+  for (const int axis : reduce.axes) {
+    const fuse::ScalarProgram term = std::move(program);
+    Region region = whole_region(term);
+    region[axis] = {0, 1};
+    program = restricted_to(term, region);
+    total = static_cast<fuse::Register>(program.instructions.size()) - 1;
+    for (Index position = 1; position < term.space[axis].constant(); ++position) {
+      region[axis] = {position, position + 1};
+      total = append_apply(program, fn, total, append_instructions(program, restricted_to(term, region)));
+    }
+  }
+  if (reduce.kind == Reduction::Mean) {
+    const fuse::Register count = append_literal(program, static_cast<double>(terms), DataType::Float32);
+    append_apply(program, ir::ScalarFn::Div, total, count);
+  }
+  return program;
+}
+
 }  // namespace
 
 void add_reduce(Plan& plan, const ir::Reduce& reduce, const fuse::ScalarProgram& prologue,
                 const fuse::ScalarProgram& epilogue) {
+  if (const auto formula = unrolled(reduce, prologue)) return add_hand_over(plan, *formula, epilogue);
   if (is_best_in_two_steps(reduce, prologue)) return add_two_steps(plan, reduce, prologue, epilogue);
   const Geometry geometry = geometry_of(extents_of(prologue.space), reduce.axes);
   const DataType declared = compute_type(prologue.instructions.back().type);
