@@ -11,6 +11,7 @@ from torch_harness import (
     check,
     fresh_inference,  # noqa: F401
     is_whole,
+    just_in_time,
     nn,
     run_compiled,
     small_network,
@@ -193,6 +194,66 @@ def test_outputs_have_pytorchs_strides(way, target):
 
 def test_a_strided_view_reads_the_same_elements(way):
     check(way, lambda x: (x.t() + 1)[1:].as_strided((2, 2), (1, 2)) * 2, torch.randn(3, 4))
+
+
+def test_a_strided_view_of_the_same_shape_may_move_elements(way):
+    check(way, lambda x: (x + 1).as_strided((3, 3), (1, 3)) * 2, torch.randn(3, 3))
+    torch.compiler.reset()
+    check(way, lambda x: (x + 1)[:2].as_strided((2, 3), (3, 1), 3) * 2, torch.randn(3, 3))
+
+
+def test_a_channels_last_network_compiles_whole(way, target):
+    network = small_network(target).to(memory_format=torch.channels_last)
+    x = torch.randn(2, 3, 9, 9, device=target).to(memory_format=torch.channels_last)
+    assert is_whole(check(way, network, x))
+
+
+def test_a_tensor_that_the_model_writes_out_is_a_constant(way, target):
+    def scaled(x):
+        scale = torch.tensor([1.0, 2.0], device=x.device)
+        scale += 1
+        return x * scale
+
+    x = torch.randn(3, 2, device=target)
+    assert is_whole(check(way, scaled, x))
+
+
+def test_tables_that_no_engine_can_compute_are_computed_once(way, target):
+    def positioned(x):
+        angles = 1e4 ** (torch.arange(4, dtype=torch.float64, device=x.device) / 2)
+        return x * angles.sin().to(x.dtype) + angles.float().cummax(0).values
+
+    assert is_whole(check(way, positioned, torch.randn(3, 4, device=target)))
+
+
+def test_a_table_that_is_returned_is_made_anew_for_each_call(way):
+    def table(x):
+        return x + 1, torch.arange(4, dtype=torch.float64).float()[1:]
+
+    x = torch.ones(2)
+    compiled = tensorkiln.torch.compile(table, (x,)) if way == "ahead" else just_in_time(table)[0]
+    compiled(x)[1].zero_()
+    torch.testing.assert_close(compiled(x), table(x))
+
+
+def test_side_effects_keep_their_order_beside_engines(way, capfd):
+    def talkative(x):
+        torch.ops.aten._print("first")
+        inverse = torch.linalg.inv(x + 1)
+        torch.ops.aten._print("second")
+        return inverse.relu()
+
+    assert len(check(way, talkative, torch.eye(3)).engines) == 2
+    assert capfd.readouterr().out.split() == ["first", "second"] * 2
+
+
+def test_standardised_weights_compile_whole(way):
+    class Standardised(nn.Linear):
+        def forward(self, x):
+            weight = nn.functional.batch_norm(self.weight[None], None, None, training=True, momentum=0.0)
+            return nn.functional.linear(x, weight[0], self.bias)
+
+    assert is_whole(check(way, Standardised(6, 4), torch.randn(3, 6)))
 
 
 def test_inputs_are_mutated(way, target):

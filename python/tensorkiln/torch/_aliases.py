@@ -21,7 +21,7 @@ def restore_aliases(original: fx.Graph, inputs: Sequence[fx.Node], results: Sequ
     traced_inputs = original.find_nodes(op="placeholder")
     input_memory = {_memory_of(node) for node in traced_inputs if _is_tensor(node)}
     for node in original.nodes:
-        if torch.Tag.inplace_view in getattr(node.target, "tags", ()) and _memory_of(node) in input_memory:
+        if _changes_layout(node) and _memory_of(node) in input_memory:
             raise AliasError(f"{node.target} may change the shape or strides of an input")
 
     traced = [*traced_inputs, *original.output_node().args[0]]
@@ -72,3 +72,9 @@ def _identity_of(node: fx.Node) -> Hashable:
     # As text, since comparing symbolic sizes would constrain them.
     geometry = str((tensor.shape, tensor.stride(), tensor.storage_offset()))
     return _memory_of(node), tensor.dtype, tensor.is_conj(), tensor.is_neg(), geometry
+
+
+def _changes_layout(node: fx.Node) -> bool:
+    # `torch.tensor` calls this on its constant, and it only concerns gradients.
+    is_detach = node.target is torch.ops.aten.detach_.default
+    return torch.Tag.inplace_view in getattr(node.target, "tags", ()) and not is_detach

@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tensorkiln.torch._nodes import arguments_of, promotes_like, value_of
 
@@ -53,6 +54,23 @@ def exact_remainder(dividend: Any, divisor: Any) -> Any:
     )
     rest = torch.fmod(dividend, divisor)
     return torch.where((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest)
+
+
+def drop_idle_strides(graph: fx.Graph) -> None:
+    """A global pool of a channels-last tensor ends in an `as_strided` that moves no element."""
+    for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
+        if _has_same_elements(value_of(node), value_of(node.args[0])):
+            node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+
+
+def _has_same_elements(view: torch.Tensor, base: torch.Tensor) -> bool:
+    if view.dim() != base.dim():
+        return False
+    pairs = [(view.storage_offset(), base.storage_offset()), *zip(view.shape, base.shape, strict=True)]
+    for axis, size in enumerate(view.shape):
+        if not statically_known_true(size == 1):
+            pairs.append((view.stride(axis), base.stride(axis)))
+    return all(statically_known_true(ours == theirs) for ours, theirs in pairs)
 
 
 def _is_broadcasting_copy(node: fx.Node) -> bool:

@@ -14,9 +14,10 @@ import torch
 from torch import fx
 from torch._functorch._aot_autograd import collect_metadata_analysis
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
 
-from tensorkiln.torch._corrections import corrected, exact_remainder
+from tensorkiln.torch._corrections import corrected, drop_idle_strides, exact_remainder
 from tensorkiln.torch._half_numbers import round_as_pytorch_does
 from tensorkiln.torch._nodes import arguments_of, is_element
 
@@ -27,8 +28,11 @@ _BADLY_DECOMPOSED = (
     aten.copysign.Tensor,
     *(aten.linspace.Scalar_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Tensor_Tensor),
 )
-# The translations overflow at about 90, and the decompositions do not.
-_BADLY_TRANSLATED = (aten.log_sigmoid.default, aten.logaddexp.default, aten.logaddexp2.default)
+# Translated, the first needs running statistics, and the others overflow at about 90.
+_BADLY_TRANSLATED = (
+    aten._native_batch_norm_legit.no_stats,
+    *(aten.log_sigmoid.default, aten.logaddexp.default, aten.logaddexp2.default),
+)
 _REMAINDERS = (aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 
 
@@ -55,8 +59,10 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
         _REMAINDERS, exact_remainder
     )
     with torch.no_grad(), _without_comparing_views():
-        program = program.run_decompositions(table)
+        # Tokens order side effects, which the partition does without them.
+        program = _remove_effect_tokens(program.run_decompositions(table))
         for graph in _graphs_of(program):
+            drop_idle_strides(graph)
             round_as_pytorch_does(graph)
         # The casts of any autocast are in the graph by now.
         with torch._C._DisableAutocast():

@@ -1,6 +1,5 @@
 """An exported program's graph, and the program that is assembled from its parts."""
 
-import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -66,13 +65,36 @@ class FlatGraph:
                 graph.erase_node(node)
         graph.eliminate_dead_code()
 
+    def precompute(self, nodes: Sequence[fx.Node], weights: Mapping[fx.Node, Any]) -> dict[fx.Node, Any]:
+        """Replaces nodes that follow from `weights` alone by further state, which it returns."""
+        if not nodes:
+            return {}
+        graph = self.module.graph
+        added = {}
+        for node, value in self._run(nodes, weights).items():
+            with graph.inserting_before(next(iter(graph.nodes))):
+                placeholder = graph.placeholder(f"{node.name}_table")
+            placeholder.meta["val"] = value_of(node)
+            node.replace_all_uses_with(placeholder)
+            added[placeholder] = value.to(value_of(node).dtype).resolve_conj()
+        graph.eliminate_dead_code()
+        self.state |= added
+        return added
+
     def evaluate(self, nodes: Sequence[fx.Node], arguments: Sequence[Any]) -> dict[fx.Node, Any]:
-        """PyTorch's values for `nodes`. It runs no further than it must."""
+        """PyTorch's values for `nodes`."""
+        return self._run(nodes, self.state | dict(zip(self.arguments, arguments, strict=True)))
+
+    def _run(self, nodes: Sequence[fx.Node], given: Mapping[fx.Node, Any]) -> dict[fx.Node, Any]:
+        needed = set(nodes)
+        for node in reversed(self.module.graph.nodes):
+            if node in needed:
+                needed.update(node.all_input_nodes)
         interpreter = fx.Interpreter(self.module)
-        interpreter.env = self.state | dict(zip(self.arguments, arguments, strict=True))
+        interpreter.env = dict(given)
         with torch.no_grad(), torch._C._DisableAutocast():
-            for node in itertools.takewhile(lambda each: each <= max(nodes), self.module.graph.nodes):
-                if node.op != "placeholder":
+            for node in self.module.graph.nodes:
+                if node in needed and node.op != "placeholder":
                     interpreter.env[node] = interpreter.run_node(node)
         return {node: interpreter.env[node] for node in nodes}
 

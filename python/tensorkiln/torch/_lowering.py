@@ -18,6 +18,7 @@ from tensorkiln.torch._partition import Partition, Piece
 from tensorkiln.torch._pieces import PieceError, build_piece
 from tensorkiln.torch._program import Program
 from tensorkiln.torch._report import WHOLE_GRAPH, Fallback, summary_of
+from tensorkiln.torch._tables import tables_in
 
 
 def lower(
@@ -44,6 +45,7 @@ def lower(
     weights = {node: tensor for node, tensor in weights.items() if node not in graph.writes}
     wanted = [*(each for each in graph.results if isinstance(each, fx.Node)), *graph.writes.values()]
     graph.prune(wanted)
+    weights |= graph.precompute(tables_in(graph.module.graph, weights, wanted), weights)
     real_views = views_for_pytorch(graph.module.graph, graph.results)
     build_options = options.for_build(graph.device)
 
