@@ -9,9 +9,9 @@ from torch_harness import (
     Interrupted,
     both_ways,
     check,
+    compiled_for,
     fresh_inference,  # noqa: F401
     is_whole,
-    just_in_time,
     nn,
     run_compiled,
     small_network,
@@ -202,6 +202,13 @@ def test_a_strided_view_of_the_same_shape_may_move_elements(way):
     check(way, lambda x: (x + 1)[:2].as_strided((2, 3), (3, 1), 3) * 2, torch.randn(3, 3))
 
 
+def test_a_strided_view_of_an_input_reads_its_memory(way):
+    memory = torch.arange(8.0)
+    compiled = compiled_for(way, lambda x: x.as_strided((4,), (1,), 0) + 1, memory[:4])
+    for x in (memory[:4], memory[4:], memory[::2]):
+        assert compiled(x).tolist() == [1, 2, 3, 4]
+
+
 def test_a_channels_last_network_compiles_whole(way, target):
     network = small_network(target).to(memory_format=torch.channels_last)
     x = torch.randn(2, 3, 9, 9, device=target).to(memory_format=torch.channels_last)
@@ -226,14 +233,38 @@ def test_tables_that_no_engine_can_compute_are_computed_once(way, target):
     assert is_whole(check(way, positioned, torch.randn(3, 4, device=target)))
 
 
-def test_a_table_that_is_returned_is_made_anew_for_each_call(way):
-    def table(x):
-        return x + 1, torch.arange(4, dtype=torch.float64).float()[1:]
+def filled_in(x):
+    written = torch.tensor([0.0, 0.0, 0.0, 0.0])
+    written[0] = x.sum()
+    return written
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        filled_in,
+        lambda x: torch.tensor([1.0, 2.0]),
+        lambda x: torch.arange(4, dtype=torch.float64).float()[1:],
+        lambda x: torch.arange(4, dtype=torch.float64).view(2, 2).t().reshape(4),
+        lambda x: torch.arange(4, dtype=torch.float64).unsafe_chunk(2)[1],
+    ],
+    ids=["filled in", "written out", "sliced", "reshaped", "split"],
+)
+def test_a_constant_that_is_returned_is_made_anew_for_each_call(way, make):
+    def model(x):
+        return x + 1, make(x)
 
     x = torch.ones(2)
-    compiled = tensorkiln.torch.compile(table, (x,)) if way == "ahead" else just_in_time(table)[0]
-    compiled(x)[1].zero_()
-    torch.testing.assert_close(compiled(x), table(x))
+    compiled = compiled_for(way, model, x)
+    compiled(x)[1].add_(5)
+    torch.testing.assert_close(compiled(x), model(x))
+
+
+@pytest.mark.parametrize("draw", ["uniform_", "normal_", "exponential_", "bernoulli_"])
+def test_random_numbers_are_drawn_anew_for_each_call(way, draw):
+    x = torch.zeros(64)
+    compiled = compiled_for(way, lambda x: x + getattr(torch.empty(64), draw)(), x)
+    assert not torch.equal(compiled(x), compiled(x))
 
 
 def test_side_effects_keep_their_order_beside_engines(way, capfd):

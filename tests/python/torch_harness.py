@@ -53,6 +53,10 @@ def just_in_time(model, dynamic=None, **options):
     return torch.compile(model, backend="tensorkiln", dynamic=dynamic, options=options), reports
 
 
+def compiled_for(way, model, *inputs):
+    return tensorkiln.torch.compile(model, inputs) if way == "ahead" else just_in_time(model)[0]
+
+
 def run_compiled(way, model, *inputs, **options):
     """The result of one call, and the report of the only graph."""
     if way == "ahead":

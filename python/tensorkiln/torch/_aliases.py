@@ -19,9 +19,9 @@ class AliasError(Exception):
 def restore_aliases(original: fx.Graph, inputs: Sequence[fx.Node], results: Sequence[Any]) -> list[Any]:
     """The results of the graph without mutation, but sharing memory as those of `original` do."""
     traced_inputs = original.find_nodes(op="placeholder")
-    input_memory = {_memory_of(node) for node in traced_inputs if _is_tensor(node)}
+    input_memory = {_memory_of(node) for node in traced_inputs if _can_be_aliased(node)}
     for node in original.nodes:
-        if _changes_layout(node) and _memory_of(node) in input_memory:
+        if torch.Tag.inplace_view in getattr(node.target, "tags", ()) and _memory_of(node) in input_memory:
             raise AliasError(f"{node.target} may change the shape or strides of an input")
 
     traced = [*traced_inputs, *original.output_node().args[0]]
@@ -29,7 +29,7 @@ def restore_aliases(original: fx.Graph, inputs: Sequence[fx.Node], results: Sequ
     same_tensor: dict[Hashable, fx.Node] = {}
     owners: dict[Hashable, fx.Node] = {}
     for before, after in zip(traced, [*inputs, *results], strict=True):
-        if _is_tensor(before):
+        if _can_be_aliased(before):
             after = same_tensor.setdefault(_identity_of(before), after)
             owner = chain_of(after)[-1]
             if owners.setdefault(_memory_of(before), owner) is not owner and before.op != "placeholder":
@@ -62,6 +62,12 @@ def _is_tensor(node: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided
 
 
+def _can_be_aliased(node: Any) -> bool:
+    """`torch.tensor` copies a constant, but the trace shows both in the same memory."""
+    fresh_copy = torch.ops.aten.lift_fresh_copy.default
+    return _is_tensor(node) and all(user.target is not fresh_copy for user in node.users)
+
+
 def _memory_of(node: fx.Node) -> Hashable:
     memory: Hashable = StorageWeakRef(value_of(node).untyped_storage())
     return memory
@@ -72,9 +78,3 @@ def _identity_of(node: fx.Node) -> Hashable:
     # As text, since comparing symbolic sizes would constrain them.
     geometry = str((tensor.shape, tensor.stride(), tensor.storage_offset()))
     return _memory_of(node), tensor.dtype, tensor.is_conj(), tensor.is_neg(), geometry
-
-
-def _changes_layout(node: fx.Node) -> bool:
-    # `torch.tensor` calls this on its constant, and it only concerns gradients.
-    is_detach = node.target is torch.ops.aten.detach_.default
-    return torch.Tag.inplace_view in getattr(node.target, "tags", ()) and not is_detach

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tensorkiln.torch._nodes import arguments_of, promotes_like, value_of
+from tensorkiln.torch._nodes import arguments_of, chain_of, promotes_like, value_of
 
 aten = torch.ops.aten
 
@@ -59,7 +59,9 @@ def exact_remainder(dividend: Any, divisor: Any) -> Any:
 def drop_idle_strides(graph: fx.Graph) -> None:
     """A global pool of a channels-last tensor ends in an `as_strided` that moves no element."""
     for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
-        if _has_same_elements(value_of(node), value_of(node.args[0])):
+        # An input need not be laid out as its example was.
+        views_input = chain_of(node)[-1].op == "placeholder"
+        if not views_input and _has_same_elements(value_of(node), value_of(node.args[0])):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
 
 

@@ -7,6 +7,13 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
+aten = torch.ops.aten
+
+_UNDECLARED_VIEWS = (
+    aten._unsafe_view.default,
+    aten.unsafe_split.Tensor,
+    aten.unsafe_split_with_sizes.default,
+)
 _SCALARS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -44,7 +51,8 @@ def _viewed_by(node: fx.Node) -> fx.Node | None:
     """The operand whose memory the result shares, if there is one."""
     if is_element(node):
         return node.args[0] if _viewed_by(node.args[0]) is not None else None
-    return node.args[0] if getattr(node.target, "is_view", False) else None
+    is_view = getattr(node.target, "is_view", False) or node.target in _UNDECLARED_VIEWS
+    return node.args[0] if is_view else None
 
 
 def chain_of(node: fx.Node) -> list[fx.Node]:

@@ -45,7 +45,7 @@ def obstacle(node: fx.Node) -> str | None:
         return "it has subgraphs or side effects"
     if value_of(node) is None:
         return "it is run for its side effect"
-    if _is_random(node):
+    if is_random(node):
         return "it draws random numbers"
     if reads_strides(node):
         return "it depends on the layout of memory"
@@ -73,7 +73,7 @@ def _is_number_for(node: fx.Node, device: torch.device) -> bool:
     return all(each and all(tensor.device == device for tensor in each) for each in results)
 
 
-def _is_random(node: fx.Node) -> bool:
+def is_random(node: fx.Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     # Attention, dropout and recurrent layers have the tag whether or not they drop anything.

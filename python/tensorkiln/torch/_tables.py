@@ -6,7 +6,7 @@ import torch
 from torch import fx
 
 from tensorkiln.torch._nodes import chain_of, is_element, tensors_of, value_of
-from tensorkiln.torch._support import obstacle, reads_strides
+from tensorkiln.torch._support import is_random, obstacle, reads_strides
 
 
 def tables_in(graph: fx.Graph, weights: Collection[fx.Node], results: Iterable[fx.Node]) -> list[fx.Node]:
@@ -35,7 +35,7 @@ def tables_in(graph: fx.Graph, weights: Collection[fx.Node], results: Iterable[f
 def _is_pure(node: fx.Node) -> bool:
     """Whether equal operands give it equal tensors, of a fixed size. A custom operator may keep state."""
     is_own_operator = getattr(node.target, "namespace", None) in ("aten", "prims")
-    if not is_element(node) and (not is_own_operator or node.is_impure()):
+    if not is_element(node) and (not is_own_operator or is_random(node)):
         return False
     tensors = tensors_of(node)
     return bool(tensors) and all(isinstance(size, int) for tensor in tensors for size in tensor.shape)
