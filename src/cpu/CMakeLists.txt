@@ -27,7 +27,6 @@ function(kiln_add_instruction_set name table source)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  # Every processor with the others has F16C.
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512vl -mavx512dq -mavx512bw)
   kiln_add_instruction_set(baseline kBaseline kernels.cpp -mssse3)

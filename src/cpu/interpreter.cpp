@@ -44,6 +44,9 @@ void copy_row(const Word* from, Index from_stride, Word* to, Index to_stride, In
 
 template <class Word>
 void copy_words(const Block from, const Block to, Size size) {
+  if (size.columns == 1)
+    return copy_row(element<Word>(from, 0, 0), from.row_stride, element<Word>(to, 0, 0), to.row_stride,
+                    size.rows);
   for (Index r = 0; r < size.rows; ++r) {
     copy_row(element<Word>(from, r, 0), from.column_stride, element<Word>(to, r, 0), to.column_stride,
              size.columns);
@@ -107,6 +110,8 @@ void select_words(const std::array<Block, 3>& arguments, const Block to, Size si
     }
   }
 }
+
+bool is_dense_column(const Block& block) { return block.row_stride == 0 || block.row_stride == 1; }
 
 /// Whether the place steps through the space as a dense tensor would.
 bool is_dense(const Place& place, const Extents& space) {
@@ -198,7 +203,8 @@ class Interpreter::BlockRun {
 
   Block load(const Step& step) const {
     const Block from = locate(step);
-    if (from.column_stride == 0 || from.column_stride == 1) return from;
+    const bool repeats_along_rows = from.column_stride == 0;
+    if (repeats_along_rows ? is_dense_column(from) : from.column_stride == 1) return from;
     Size size;
     cover(size, from);
     const Block to = result(step, size);
@@ -235,11 +241,17 @@ class Interpreter::BlockRun {
   }
 
   Block apply_vector(const Step& step) const {
-    std::array<Block, 3> arguments;
+    std::array<Block, 3> arguments = {};
     Size size;
     collect_arguments(step, arguments, size);
     const Block to = result(step, size);
-    step.vector(arguments.data(), to, size.rows, size.columns);
+    // One column fills vectors only as a row.
+    if (size.columns == 1 && to.row_stride == 1 && std::ranges::all_of(arguments, is_dense_column)) {
+      for (Block& argument : arguments) argument = {argument.data, 0, argument.row_stride};
+      step.vector(arguments.data(), {to.data, 0, 1}, 1, size.rows);
+    } else {
+      step.vector(arguments.data(), to, size.rows, size.columns);
+    }
     return to;
   }
 

@@ -20,7 +20,13 @@ namespace {
 #if defined(__x86_64__)
 constexpr std::array<std::string_view, 3> kInstructionSetNames = {"avx512", "avx2", "ssse3"};
 
-/// Older compilers cannot ask for this feature by name.
+/// Older compilers cannot ask for these features by name.
+bool has_f16c() {
+  std::array<unsigned, 4> words = {};
+  auto& [eax, ebx, ecx, edx] = words;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+
 bool has_avx_vnni() {
   std::array<unsigned, 4> words = {};
   auto& [eax, ebx, ecx, edx] = words;
@@ -56,7 +62,7 @@ int cores_in_affinity_mask() {
 std::vector<InstructionSet> usable_instruction_sets() {
 #if defined(__x86_64__)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+                    __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") && has_f16c();
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");

@@ -108,6 +108,12 @@ Tensor edge_values(DataType type, int rotation) {
   return Tensor::copy_of(DataType::Float64, {std::ssize(values)}, values).converted(type);
 }
 
+Tensor ordinary_values(DataType type) {
+  std::vector<double> values;
+  for (int i = -50; i <= 50; ++i) values.push_back(0.37 * i * i * i);
+  return Tensor::copy_of(DataType::Float64, {std::ssize(values)}, values).converted(type);
+}
+
 void expect_same(simd::BlockFunction function, ir::ScalarLoop loop, std::vector<Tensor> operands,
                  DataType to) {
   if (function == nullptr) return;
@@ -134,6 +140,8 @@ TEST(Functions, CastsAndIntegersGiveTheBitsOfTheReference) {
       for (const DataType to : types) {
         SCOPED_TRACE(to_string(to));
         expect_same(set.kernels->cast(type, to), ir::scalar_loop(Cast, type, to), {edge_values(type, 0)}, to);
+        expect_same(set.kernels->cast(type, to), ir::scalar_loop(Cast, type, to), {ordinary_values(type)},
+                    to);
       }
       for (const ScalarFn fn : {Not, Add, Sub, Mul, Min, Max, And, Or, Equal, Less, LessEqual, Select}) {
         if (is_float(type) || !ir::accepts(fn, type)) continue;

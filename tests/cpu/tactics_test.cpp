@@ -514,6 +514,8 @@ TEST(Tactics, Reduce) {
                  {{0, kNan}, {57, kNan}, {79, kNan}, {130, kInfinity}, {299, -kInfinity}});
     }
   }
+  check_with("input %x: float32[1,4]; %y = reduce(%x) kind=product axes=[1]",
+             {{0, 1e30}, {1, 1e30}, {2, 1e-30}, {3, 1e-30}});
   check("reduce", "input %x: float32[2,50,600]; %p = abs(%x); %y = reduce(%p) kind=sum axes=[1]");
   check("reduce",
         "input %x: float32[9,20,31]; input %z: float32[9,1,31]; %p = mul(%x, %z); %y = reduce(%p) kind=max "

@@ -55,13 +55,13 @@ void copy_elements(const Block from, const Block to, Index rows, Index columns) 
   }
 }
 
+HWY_INLINE void copy_row(const Row from, float* to, Index columns) {
+  for_each_vector(columns,
+                  [&](Index c, auto lanes) KILN_INLINE_LAMBDA { lanes.store(from.at(c, lanes), to + c); });
+}
+
 void copy_rows(const Block from, const Block to, Index rows, Index columns) {
-  for (Index r = 0; r < rows; ++r) {
-    const Row row(from, r);
-    float* const target = row_of<float>(to, r);
-    for_each_vector(
-        columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA { lanes.store(row.at(c, lanes), target + c); });
-  }
+  for (Index r = 0; r < rows; ++r) copy_row(Row(from, r), row_of<float>(to, r), columns);
 }
 
 HWY_INLINE void transpose_4x4(const float* from, Index from_stride, float* to, Index to_stride) {

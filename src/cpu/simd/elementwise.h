@@ -10,12 +10,12 @@ namespace kiln::cpu::simd {
 namespace {
 
 /// These two give the vectors of a row, for loops that should not ask each time whether it repeats.
-HWY_INLINE auto dense(const float* row) {
+constexpr auto kDense = [](const float* row) KILN_INLINE_LAMBDA {
   return [row](Index column, auto lanes) KILN_INLINE_LAMBDA { return lanes.load(row + column); };
-}
-HWY_INLINE auto repeated(const float* element) {
+};
+constexpr auto kRepeated = [](const float* element) KILN_INLINE_LAMBDA {
   return [value = splat(*element)](Index, auto) KILN_INLINE_LAMBDA { return value; };
-}
+};
 
 /// That of a zero or a NaN is itself.
 HWY_INLINE Vector sign(Vector x) {
@@ -61,23 +61,23 @@ void arithmetic(const Block* arguments, const Block& result, Index rows, Index c
   const Block second = arguments[Arity - 1];
   const Block to = result;
   join_rows({first, second, to}, rows, columns);
-  for (Index r = 0; r < rows; ++r) {
-    const float* const a = row_of<float>(first, r);
-    const float* const b = row_of<float>(second, r);
-    float* const row = row_of<float>(to, r);
-    const auto fill = [&](auto from_a, auto from_b) KILN_INLINE_LAMBDA {
+  const auto fill = [&](auto read_first, auto read_second) KILN_INLINE_LAMBDA {
+    for (Index r = 0; r < rows; ++r) {
+      const auto a = read_first(row_of<float>(first, r));
+      const auto b = read_second(row_of<float>(second, r));
+      float* const row = row_of<float>(to, r);
       for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
-        lanes.store(apply<Fn>(from_a(c, lanes), from_b(c, lanes)), row + c);
+        lanes.store(apply<Fn>(a(c, lanes), b(c, lanes)), row + c);
       });
-    };
-    // A result has one column if all its arguments repeat.
-    if (Arity == 1 || first.column_stride == second.column_stride) {
-      fill(dense(a), dense(b));
-    } else if (first.column_stride == 0) {
-      fill(repeated(a), dense(b));
-    } else {
-      fill(dense(a), repeated(b));
     }
+  };
+  // A result has one column if all its arguments repeat.
+  if (Arity == 1 || first.column_stride == second.column_stride) {
+    fill(kDense, kDense);
+  } else if (first.column_stride == 0) {
+    fill(kRepeated, kDense);
+  } else {
+    fill(kDense, kRepeated);
   }
 }
 
@@ -103,13 +103,13 @@ void select(const Block* arguments, const Block& result, Index rows, Index colum
   join_rows({arguments[0], arguments[1], arguments[2], result}, rows, columns);
   for (Index r = 0; r < rows; ++r) {
     const auto* const condition = row_of<std::uint8_t>(arguments[0], r);
+    float* const to = row_of<float>(result, r);
     if (arguments[0].column_stride == 0) {
-      copy_rows(corner_of(arguments[*condition != 0 ? 1 : 2], r, 0), corner_of(result, r, 0), 1, columns);
+      copy_row(Row(arguments[*condition != 0 ? 1 : 2], r), to, columns);
       continue;
     }
     const Row a(arguments[1], r);
     const Row b(arguments[2], r);
-    float* const to = row_of<float>(result, r);
     for_each_vector(columns, [&](Index c, auto lanes) KILN_INLINE_LAMBDA {
       std::uint8_t bools[kLanes] = {};
       __builtin_memcpy(bools, condition + c, static_cast<std::size_t>(lanes.count));

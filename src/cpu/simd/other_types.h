@@ -127,6 +127,25 @@ HWY_INLINE To truncated(float x) {
   return static_cast<To>(x >= kBeyond ? INT64_MAX : x <= -kBeyond ? INT64_MIN : whole);
 }
 
+/// Vectors convert to 32 bits, which mostly suffices.
+template <class To>
+void truncate(const Block* arguments, const Block& result, Index rows, Index columns) {
+  join_rows({arguments[0], result}, rows, columns);
+  for (Index r = 0; r < rows; ++r) {
+    const float* const x = row_of<float>(arguments[0], r);
+    int misfits = 0;
+#pragma omp simd reduction(+ : misfits)
+    for (Index c = 0; c < columns; ++c) misfits += __builtin_fabsf(x[c]) < 0x1p31F ? 0 : 1;
+    if (misfits > 0) {
+      fill_row<To>(result, r, columns, [x](Index c) KILN_INLINE_LAMBDA { return truncated<To>(x[c]); });
+    } else {
+      fill_row<To>(result, r, columns, [x](Index c) KILN_INLINE_LAMBDA {
+        return static_cast<To>(static_cast<std::int32_t>(x[c]));
+      });
+    }
+  }
+}
+
 #ifdef __F16C__
 template <class From, class To>
 void cast_halves(const Block* arguments, const Block& result, Index rows, Index columns) {
@@ -171,9 +190,9 @@ BlockFunction cast_from_float32(DataType to) {
 #ifdef __F16C__
     case DataType::Float16: return cast_halves<float, std::uint16_t>;
 #endif
-    case DataType::UInt8: return unary<float, std::uint8_t, truncated>;
-    case DataType::Int32: return unary<float, std::int32_t, truncated>;
-    case DataType::Int64: return unary<float, std::int64_t, truncated>;
+    case DataType::UInt8: return truncate<std::uint8_t>;
+    case DataType::Int32: return truncate<std::int32_t>;
+    case DataType::Int64: return truncate<std::int64_t>;
     default: return nullptr;
   }
 }

@@ -43,6 +43,32 @@ struct Whole {
   HWY_INLINE Vector padded(Vector value, Vector /*filler*/) const { return value; }
 };
 
+/// These two go by halves, in registers. Reading a vector back from lanes just written to memory would stall.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_first(Tag tag, const float* from, Index count) {
+  constexpr Index kHalf = hn::MaxLanes(Tag{}) / 2;
+  if constexpr (kHalf == 0) {
+    return count > 0 ? hn::LoadU(tag, from) : hn::Zero(tag);
+  } else {
+    constexpr hn::Half<Tag> kHalfTag;
+    if (count <= kHalf) return hn::ZeroExtendVector(tag, load_first(kHalfTag, from, count));
+    return hn::Combine(tag, load_first(kHalfTag, from + kHalf, count - kHalf), hn::LoadU(kHalfTag, from));
+  }
+}
+
+template <class Tag>
+HWY_INLINE void store_first(Tag tag, hn::Vec<Tag> value, float* to, Index count) {
+  constexpr Index kHalf = hn::MaxLanes(Tag{}) / 2;
+  if constexpr (kHalf == 0) {
+    if (count > 0) hn::StoreU(value, tag, to);
+  } else {
+    constexpr hn::Half<Tag> kHalfTag;
+    if (count < kHalf) return store_first(kHalfTag, hn::LowerHalf(kHalfTag, value), to, count);
+    hn::StoreU(hn::LowerHalf(kHalfTag, value), kHalfTag, to);
+    store_first(kHalfTag, hn::UpperHalf(kHalfTag, value), to + kHalf, count - kHalf);
+  }
+}
+
 /// Moves the first `count` lanes, and touches no memory beyond them. The other lanes load as zero.
 struct Part {
   Index count;
@@ -53,20 +79,8 @@ struct Part {
   }
 
 #if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_NOINLINE Vector load(const float* from) const {
-    float lanes[kLanes] = {};
-    for (Index i = 0; i < kLanes; ++i) {
-      if (i < count) __builtin_memcpy(lanes + i, from + i, sizeof(float));
-    }
-    return simd::load(lanes);
-  }
-  HWY_NOINLINE void store(Vector value, float* to) const {
-    float lanes[kLanes];
-    simd::store(value, lanes);
-    for (Index i = 0; i < kLanes; ++i) {
-      if (i < count) __builtin_memcpy(to + i, lanes + i, sizeof(float));
-    }
-  }
+  HWY_NOINLINE Vector load(const float* from) const { return load_first(kFloats, from, count); }
+  HWY_NOINLINE void store(Vector value, float* to) const { store_first(kFloats, value, to, count); }
 #else
   HWY_INLINE Vector load(const float* from) const { return hn::MaskedLoad(mask(), kFloats, from); }
   HWY_INLINE void store(Vector value, float* to) const { hn::BlendedStore(value, mask(), kFloats, to); }

@@ -276,10 +276,11 @@ std::optional<fuse::ScalarProgram> unrolled(const ir::Reduce& reduce, fuse::Scal
   if (terms == 0 || terms > kMostTerms || terms * std::ssize(program.instructions) > kMostInstructions ||
       program.instructions.back().type != DataType::Float32 || finds_index(reduce.kind))
     return std::nullopt;
-  const ir::ScalarFn fn = reduce.kind == Reduction::Max       ? ir::ScalarFn::Max
-                          : reduce.kind == Reduction::Min     ? ir::ScalarFn::Min
-                          : reduce.kind == Reduction::Product ? ir::ScalarFn::Mul
-                                                              : ir::ScalarFn::Add;
+  // Its partial results need the range of a double.
+  if (reduce.kind == Reduction::Product) return std::nullopt;
+  const ir::ScalarFn fn = reduce.kind == Reduction::Max   ? ir::ScalarFn::Max
+                          : reduce.kind == Reduction::Min ? ir::ScalarFn::Min
+                                                          : ir::ScalarFn::Add;
   fuse::Register total = fuse::kNoRegister;
   for (const int axis : reduce.axes) {
     const fuse::ScalarProgram term = std::move(program);
