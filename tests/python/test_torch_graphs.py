@@ -287,6 +287,40 @@ def test_standardised_weights_compile_whole(way):
     assert is_whole(check(way, Standardised(6, 4), torch.randn(3, 6)))
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.type_as(x),
+        lambda x: nn.functional.dropout(x, training=False),
+        lambda x: torch.einsum("ij->ji", x),
+        lambda x: torch.broadcast_tensors(x, x[0])[0],
+    ],
+    ids=["type_as", "dropout", "einsum", "broadcast_tensors"],
+)
+def test_a_write_goes_through_an_undeclared_view(way, view):
+    def update(x):
+        hidden = x * 2
+        view(hidden).add_(1)
+        view(x).sub_(3)
+        return hidden + x
+
+    check(way, update, torch.randn(3, 3))
+
+
+def test_compiling_does_not_advance_a_plain_attribute(way):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count = torch.zeros(2)
+
+        def forward(self, x):
+            return x + self.count.add_(1)
+
+    x = torch.zeros(2)
+    compiled = compiled_for(way, Counter(), x)
+    assert [compiled(x)[0].item() for _ in range(3)] == [1, 2, 3]
+
+
 def test_inputs_are_mutated(way, target):
     def update(total, x, old):
         old.copy_(total)

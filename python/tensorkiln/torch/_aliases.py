@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.multiprocessing.reductions import StorageWeakRef
 
-from tensorkiln.torch._nodes import chain_of, value_of
+from tensorkiln.torch._nodes import chain_of, memory_of, value_of
 from tensorkiln.torch._support import reads_strides
 
 
@@ -69,8 +68,7 @@ def _can_be_aliased(node: Any) -> bool:
 
 
 def _memory_of(node: fx.Node) -> Hashable:
-    memory: Hashable = StorageWeakRef(value_of(node).untyped_storage())
-    return memory
+    return memory_of(value_of(node))
 
 
 def _identity_of(node: fx.Node) -> Hashable:

@@ -13,6 +13,11 @@ from tensorkiln.torch._nodes import arguments_of, chain_of, promotes_like, value
 
 aten = torch.ops.aten
 
+_DROPOUTS = (
+    *(aten.dropout.default, aten.feature_dropout.default),
+    *(aten.alpha_dropout.default, aten.feature_alpha_dropout.default),
+)
+
 
 def corrected(node: fx.Node, values: Mapping[str, ir.Value], graph: ir.Graph) -> ir.Value:
     """The result of a node that has just been translated into `graph`."""
@@ -56,13 +61,26 @@ def exact_remainder(dividend: Any, divisor: Any) -> Any:
     return torch.where((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest)
 
 
+def drop_idle_dropouts(graph: fx.Graph) -> None:
+    """One that drops nothing returns its operand, but is decomposed into a copy."""
+    for node in (each for each in graph.nodes if each.target in _DROPOUTS):
+        arguments = arguments_of(node)
+        if not arguments["train"] or arguments["p"] == 0:
+            _make_alias(node)
+    graph.owning_module.recompile()
+
+
+def _make_alias(node: fx.Node) -> None:
+    node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+
+
 def drop_idle_strides(graph: fx.Graph) -> None:
     """A global pool of a channels-last tensor ends in an `as_strided` that moves no element."""
     for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
         # An input need not be laid out as its example was.
         views_input = chain_of(node)[-1].op == "placeholder"
         if not views_input and _has_same_elements(value_of(node), value_of(node.args[0])):
-            node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+            _make_alias(node)
 
 
 def _has_same_elements(view: torch.Tensor, base: torch.Tensor) -> bool:

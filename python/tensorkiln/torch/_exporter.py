@@ -4,8 +4,8 @@
 """
 
 import functools
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -16,10 +16,11 @@ from torch._functorch._aot_autograd import collect_metadata_analysis
 from torch.export import ExportedProgram
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.onnx._internal.exporter import _constants, _core, _decomp, _fx_passes, _ir_passes, _registration
+from torch.utils import _pytree as pytree
 
-from tensorkiln.torch._corrections import corrected, drop_idle_strides, exact_remainder
+from tensorkiln.torch._corrections import corrected, drop_idle_dropouts, drop_idle_strides, exact_remainder
 from tensorkiln.torch._half_numbers import round_as_pytorch_does
-from tensorkiln.torch._nodes import arguments_of, is_element
+from tensorkiln.torch._nodes import arguments_of, is_element, shares_memory_with_operand
 
 aten = torch.ops.aten
 
@@ -46,15 +47,31 @@ def stand_in(tensor: torch.Tensor) -> torch.Tensor:
 def export(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> ExportedProgram:
-    with torch.no_grad():
+    with torch.no_grad(), _undoing_writes(model):
         return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+
+
+@contextmanager
+def _undoing_writes(model: torch.nn.Module) -> Iterator[None]:
+    """Tracing really writes to a tensor that is a plain attribute, so its state would be a call ahead."""
+    registered = {*model.parameters(), *model.buffers()}
+    leaves = pytree.tree_leaves([vars(module) for module in model.modules()])
+    plain = {each for each in leaves if isinstance(each, torch.Tensor)} - registered
+    before = [(each, each._version, each.clone()) for each in plain if not each.is_inference()]
+    try:
+        yield
+    finally:
+        for tensor, version, value in before:
+            if tensor._version != version:
+                tensor.copy_(value)
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """The same without mutation or implicit casts, and as far as possible in operators that translate."""
     kept = {*_decomp.get_onnx_implemented_overloads(_registry()), *_BADLY_DECOMPOSED} - set(_BADLY_TRANSLATED)
-    if any(_updates_statistics(node) for graph in _graphs_of(program) for node in graph.nodes):
-        kept.discard(aten.instance_norm.default)
+    for graph in _graphs_of(program):
+        drop_idle_dropouts(graph)
+        kept -= {node.target for node in graph.nodes if _updates_statistics(node) or _hides_view(node)}
     table = _decomp.create_onnx_friendly_decomposition_table(kept) | dict.fromkeys(
         _REMAINDERS, exact_remainder
     )
@@ -88,6 +105,14 @@ def _updates_statistics(node: fx.Node) -> bool:
         return False
     arguments = arguments_of(node)
     return bool(arguments["use_input_stats"]) and arguments["running_mean"] is not None
+
+
+def _hides_view(node: fx.Node) -> bool:
+    """Nor do `type_as` and its like declare that they may return their operand, which a write then misses."""
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target.is_view:
+        return False
+    is_composite = node.target.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    return is_composite and shares_memory_with_operand(node)
 
 
 def has_translation(target: Any) -> bool:

@@ -1,10 +1,12 @@
 """What tracing has recorded about a node."""
 
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import fx
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
@@ -53,6 +55,23 @@ def _viewed_by(node: fx.Node) -> fx.Node | None:
         return node.args[0] if _viewed_by(node.args[0]) is not None else None
     is_view = getattr(node.target, "is_view", False) or node.target in _UNDECLARED_VIEWS
     return node.args[0] if is_view else None
+
+
+def memory_of(tensor: torch.Tensor) -> Hashable:
+    memory: Hashable = StorageWeakRef(tensor.untyped_storage())
+    return memory
+
+
+def shares_memory_with_operand(node: fx.Node) -> bool:
+    def memories(nodes: list[fx.Node]) -> set[Hashable]:
+        return {
+            memory_of(tensor)
+            for each in nodes
+            for tensor in tensors_of(each)
+            if tensor.layout == torch.strided
+        }
+
+    return bool(memories([node]) & memories(node.all_input_nodes))
 
 
 def chain_of(node: fx.Node) -> list[fx.Node]:
