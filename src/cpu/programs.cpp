@@ -12,7 +12,7 @@ using Kind = fuse::Instruction::Kind;
 
 fuse::Register append(fuse::ScalarProgram& program, fuse::Instruction instruction) {
   program.instructions.push_back(std::move(instruction));
-  return static_cast<fuse::Register>(program.instructions.size()) - 1;
+  return last_of(program);
 }
 
 }  // namespace
@@ -39,15 +39,18 @@ fuse::Register append_apply(fuse::ScalarProgram& program, ir::ScalarFn fn, fuse:
                 {.kind = Kind::Apply, .type = type, .fn = fn, .arguments = {a, b, fuse::kNoRegister}});
 }
 
+fuse::Register last_of(const fuse::ScalarProgram& program) {
+  return static_cast<fuse::Register>(program.instructions.size()) - 1;
+}
+
 fuse::Register append_instructions(fuse::ScalarProgram& program, const fuse::ScalarProgram& other) {
   const auto shift = static_cast<fuse::Register>(program.instructions.size());
-  fuse::Register last = fuse::kNoRegister;
   for (fuse::Instruction instruction : other.instructions) {
     for (fuse::Register& argument : instruction.arguments)
       argument += argument != fuse::kNoRegister ? shift : 0;
-    last = append(program, std::move(instruction));
+    append(program, std::move(instruction));
   }
-  return last;
+  return last_of(program);
 }
 
 Region whole_region(const fuse::ScalarProgram& program) {
@@ -67,7 +70,7 @@ fuse::ScalarProgram restricted_to(const fuse::ScalarProgram& program, const Regi
     const Index shift = instruction.kind == Kind::Coordinate ? region[instruction.axis].begin : 0;
     moved.push_back(append(part, std::move(instruction)));
     if (shift == 0) continue;
-    const fuse::Register amount = append(part, {.type = DataType::Int64, .integer = shift});
+    const fuse::Register amount = append_literal(part, static_cast<double>(shift), DataType::Int64);
     moved.back() = append_apply(part, ir::ScalarFn::Add, moved.back(), amount);
   }
   for (fuse::Store& store : part.stores) store.value = moved[store.value];

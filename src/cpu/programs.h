@@ -17,6 +17,8 @@ fuse::Register append_anchor_result(fuse::ScalarProgram& program, DataType type)
 fuse::Register append_apply(fuse::ScalarProgram& program, ir::ScalarFn fn, fuse::Register a,
                             fuse::Register b = fuse::kNoRegister);
 
+fuse::Register last_of(const fuse::ScalarProgram& program);
+
 /// Appends the instructions of `other`, which has the same space, and gives the register of its last.
 fuse::Register append_instructions(fuse::ScalarProgram& program, const fuse::ScalarProgram& other);
 

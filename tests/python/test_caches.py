@@ -204,9 +204,9 @@ def test_a_miss_is_an_error_for_an_absent_gpu_too(absent_gpu):
     ],
 )
 def test_a_bad_option_is_named(option):
-    with pytest.raises(
-        InvalidArgumentError, match=r"optimization_level|time.budget|[Cc]ache|workspace|max_aux_streams"
-    ):
+    [name] = option
+    spellings = {"time_budget": "time.budget", "timing_cache": "[Cc]ache", "workspace_limit": "workspace"}
+    with pytest.raises(InvalidArgumentError, match=spellings.get(name, name)):
         build(**option)
 
 

@@ -63,11 +63,12 @@ def exact_remainder(dividend: Any, divisor: Any) -> Any:
 
 def drop_idle_dropouts(graph: fx.Graph) -> None:
     """One that drops nothing returns its operand, but is decomposed into a copy."""
-    for node in (each for each in graph.nodes if each.target in _DROPOUTS):
-        arguments = arguments_of(node)
+    dropouts = {node: arguments_of(node) for node in graph.nodes if node.target in _DROPOUTS}
+    for node, arguments in dropouts.items():
         if not arguments["train"] or arguments["p"] == 0:
             _make_alias(node)
-    graph.owning_module.recompile()
+    if dropouts:
+        graph.owning_module.recompile()
 
 
 def _make_alias(node: fx.Node) -> None:

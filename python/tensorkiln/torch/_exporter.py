@@ -108,7 +108,7 @@ def _updates_statistics(node: fx.Node) -> bool:
 
 
 def _hides_view(node: fx.Node) -> bool:
-    """Nor do `type_as` and its like declare that they may return their operand, which a write then misses."""
+    """`type_as` and its like may return their operand, and only their decompositions say so."""
     if not isinstance(node.target, torch._ops.OpOverload) or node.target.is_view:
         return False
     is_composite = node.target.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)

@@ -18,7 +18,7 @@ def tables_in(graph: fx.Graph, weights: Collection[fx.Node], results: Iterable[f
     constants = set(weights)
     beyond_engines: set[fx.Node] = set()
     for node in graph.nodes:
-        if node in given_away or not _is_pure(node) or not constants.issuperset(node.all_input_nodes):
+        if node in given_away or not constants.issuperset(node.all_input_nodes) or not _is_pure(node):
             continue
         constants.add(node)
         if node.args[0] in beyond_engines if is_element(node) else obstacle(node) is not None:

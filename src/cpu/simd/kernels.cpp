@@ -4,6 +4,7 @@
 
 #include "cpu/simd/attention.h"
 #include "cpu/simd/bytes.h"
+#include "cpu/simd/casts.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/gemm.h"

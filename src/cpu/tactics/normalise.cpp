@@ -139,10 +139,6 @@ class Normaliser {
  private:
   using Finish = std::function<Register(ScalarProgram&, Register)>;
 
-  static Register last_of(const ScalarProgram& program) {
-    return static_cast<Register>(program.instructions.size()) - 1;
-  }
-
   /// Reduces into a temporary, and gives the access that repeats it over the prologue's space.
   fuse::Access statistic(ir::Reduction kind, const ScalarProgram& values, const Finish& finish = {}) {
     ScalarProgram epilogue{.space = values.space};

@@ -287,7 +287,7 @@ std::optional<fuse::ScalarProgram> unrolled(const ir::Reduce& reduce, fuse::Scal
     Region region = whole_region(term);
     region[axis] = {0, 1};
     program = restricted_to(term, region);
-    total = static_cast<fuse::Register>(program.instructions.size()) - 1;
+    total = last_of(program);
     for (Index position = 1; position < term.space[axis].constant(); ++position) {
       region[axis] = {position, position + 1};
       total = append_apply(program, fn, total, append_instructions(program, restricted_to(term, region)));
