@@ -17,6 +17,7 @@ kiln_add_module(cuda
           tensor_core/packed_fragments.cpp tensor_core/stem.cpp tensor_core/wgmma.cpp tensor_core/wgmma_packing.cpp
           tensor_core/wgmma_ranking.cpp tensor_core/wgmma_shape.cpp tensor_core/wgmma_sparse.cpp
           tensor_core/chain_links.cpp tensor_core/window_chain.cpp tensor_core/wgmma_norm.cpp
+          tensor_core/chain_ranking.cpp tensor_core/later_products.cpp tensor_core/wgmma_chain.cpp
   USES tune
   LIBRARIES headers::cuda Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "cuda/families/families.h"
+#include "cuda/stage_writer.h"
 #include "cuda/tensor_core/families.h"
-#include "fuse/chain.h"
 #include "support/error.h"
 
 namespace kiln::cuda {
@@ -16,7 +16,9 @@ constexpr std::string_view kPlain = "plain";
 
 /// Families within a tier compete. A later tier serves only what those before it cannot.
 std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
-  if (!problem.links.empty()) return {{kWindowChainFamily, kWgmmaNormFamily}};
+  if (!problem.links.empty())
+    return {
+        {kWgmmaWindowChainFamily, kWindowChainFamily, kWgmmaNormFamily, kWgmmaChainFamily, kWgmmaPairFamily}};
   const std::span<const Family> tensor_cores = tensor_core_families();
   std::vector<Family> first = {kPackedRowsFamily};
   first.insert(first.end(), tensor_cores.begin(), tensor_cores.end());
@@ -28,10 +30,7 @@ std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
 
 /// The links in turn, with the scratch between them.
 Plan plain_chain(const fuse::Problem& chain, const DeviceInfo& device) {
-  const fuse::Operand& handover = chain.operands[fuse::handover_of(chain.links.front()).operand];
-  Plan plan;
-  if (handover.role == fuse::Operand::Role::Internal)
-    plan.scratch_bytes = handover.size * static_cast<std::int64_t>(size_of(handover.type));
+  Plan plan = {.scratch_bytes = internal_bytes(chain.operands)};
   for (const fuse::Problem& link : chain.links) {
     Plan part = make_plan(link, plain_tactic(), device).value_or(Plan{});
     ensure(part.scratch_bytes == 0 && part.packings.empty(), "a link's plain plan has only stages");
@@ -68,8 +67,9 @@ std::vector<tune::Tactic> shortlist(const fuse::Problem& problem, const Bindings
   for (const std::vector<Family>& tier : family_tiers(problem)) {
     std::vector<tune::Tactic> tactics;
     for (const Family& family : tier) {
+      if (family.shortlist == nullptr) continue;
       for (tune::Tactic& tactic : family.shortlist(problem, sizes, device)) {
-        if (serves(family.plan(problem, tactic, device), sizes)) tactics.push_back(std::move(tactic));
+        if (serves(make_plan(problem, tactic, device), sizes)) tactics.push_back(std::move(tactic));
       }
     }
     if (!tactics.empty()) return tactics;

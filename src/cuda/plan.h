@@ -84,7 +84,8 @@ struct Plan {
 /// The tactics of one name.
 struct Family {
   std::string_view name;
-  /// Those worth timing at `sizes`, the likeliest winner first; none for a problem of another kind.
+  /// Those worth timing at `sizes`, the likeliest winner first; none for a problem of another kind. Null if
+  /// another family ranks them among its own.
   std::vector<tune::Tactic> (*shortlist)(const fuse::Problem& problem, const Bindings& sizes,
                                          const DeviceInfo& device);
   /// Nothing if the problem is of another kind, or the parameters are not legal for it on this device.

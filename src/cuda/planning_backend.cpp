@@ -29,7 +29,7 @@ fuse::Policy PlanningBackend::policy(Precision precision, bool allow_tf32, const
       .allow_tf32 = allow_tf32 && has_tensor_cores,
       .float8_operands = device().capability >= kFirstFloat8Capability ? DataType::Float8 : DataType::Float16,
       .in_place_conv_channels = kMostStemChannels,
-      .most_links = 2};
+      .most_links = 3};
 }
 
 tune::Tactic PlanningBackend::plain_tactic(const fuse::Problem& /*problem*/) const {

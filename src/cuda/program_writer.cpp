@@ -55,11 +55,6 @@ std::string function(ScalarFn fn) {
   }
 }
 
-std::string conversion(const Instruction& instruction, std::string_view operand) {
-  const std::string_view name = instruction.fn == ScalarFn::Cast ? "convert" : to_string(instruction.fn);
-  return kiln::format("{}<{}>({})", name, device_type(instruction.type), operand);
-}
-
 /// Register n becomes the variable rn: a scalar if all its lanes are equal, and a Vector if not.
 class ProgramWriter {
  public:
@@ -270,6 +265,28 @@ class ProgramWriter {
   }
 
   // ---- Arithmetic
+
+  /// Whether it is the result of arithmetic that the compiler cannot drop.
+  bool is_arithmetic(Register value) const {
+    const Instruction& instruction = at(value);
+    const auto may_be_neutral = [&](Register argument) {
+      return at(argument).kind == Instruction::Kind::Literal &&
+             (at(argument).real == 0 || static_cast<float>(at(argument).real) == 1);
+    };
+    const ScalarFn fn = instruction.fn;
+    return instruction.kind == Instruction::Kind::Apply &&
+           (fn == ScalarFn::Add || fn == ScalarFn::Sub || fn == ScalarFn::Mul || fn == ScalarFn::Div) &&
+           !may_be_neutral(instruction.arguments[0]) && !may_be_neutral(instruction.arguments[1]);
+  }
+
+  std::string conversion(const Instruction& instruction, std::string_view operand) const {
+    const std::string_view name = instruction.fn == ScalarFn::Cast ? "convert" : to_string(instruction.fn);
+    const bool may_follow_relu =
+        instruction.fn == ScalarFn::Quantize && instruction.type == DataType::UInt8 &&
+        at(instruction.arguments[0]).type == DataType::Float32 && !is_arithmetic(instruction.arguments[0]);
+    return kiln::format("{}<{}>({})", name, device_type(instruction.type),
+                        may_follow_relu ? kiln::format("plus_zero({})", operand) : std::string(operand));
+  }
 
   void compute(Register value) {
     const Instruction& instruction = at(value);

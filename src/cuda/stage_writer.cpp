@@ -51,6 +51,17 @@ Shape narrow_index_guards(const fuse::Problem& problem) {
   return guards;
 }
 
+Dim internal_bytes(std::span<const fuse::Operand> operands) {
+  constexpr std::int64_t kAlignment = 16;
+  Dim bytes = 0;
+  for (const fuse::Operand& operand : operands) {
+    if (operand.role == fuse::Operand::Role::Internal)
+      bytes +=
+          ceil_div(operand.size * static_cast<std::int64_t>(size_of(operand.type)), kAlignment) * kAlignment;
+  }
+  return bytes;
+}
+
 StageWriter::StageWriter(const fuse::Problem& problem, IndexWidth width) : problem_(problem), width_(width) {}
 
 void StageWriter::include(std::string_view header) {
@@ -80,7 +91,8 @@ std::string StageWriter::pointer(const fuse::Access& access) {
   const std::string_view type = device_type(operand.type);
   const std::string base =
       operand.role == Role::Internal
-          ? kiln::format("static_cast<{}*>(p.scratch)", type)
+          ? kiln::format("reinterpret_cast<{}*>(static_cast<uint8*>(p.scratch) + {})", type,
+                         wide_size(internal_bytes(std::span(problem_.operands).first(access.operand))))
           : kiln::format("static_cast<{}{}*>(p.operand[{}])", operand.role == Role::Output ? "" : "const ",
                          type, access.operand);
   return access.offset == 0 ? base : kiln::format("({} + {})", base, wide_size(access.offset));

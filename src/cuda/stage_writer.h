@@ -22,6 +22,9 @@ int vector_width(const fuse::ScalarProgram& program, int most);
 /// round up to a tile, and no view of `inputs` has a negative stride.
 Shape narrow_index_guards(const fuse::Problem& problem);
 
+/// The scratch memory that the Internal ones among `operands` take, one after another.
+Dim internal_bytes(std::span<const fuse::Operand> operands);
+
 /// Writes the source of one stage: a short stub that describes the problem to a template in kernels/.
 ///
 /// The stub is in namespace kiln and starts with `Index` and `Params`, followed by the headers that were
@@ -48,7 +51,8 @@ class StageWriter {
   std::string wide_size(const Dim& dim);
   /// An expression of type Index for the offset of a point of `shape`, whose number is the variable `point`.
   std::string offset(std::string_view point, std::span<const Dim> shape, std::span<const Dim> strides);
-  /// A typed pointer to the first element of an access, in terms of `p`. An Internal operand is the scratch.
+  /// A typed pointer to the first element of an access, in terms of `p`. An Internal operand is in the
+  /// scratch.
   std::string pointer(const fuse::Access& access);
   /// `static KILN_DEVICE Index <name>(const Params& p)`, for the inside of a struct.
   std::string size_function(std::string_view name, const Dim& dim);

@@ -90,7 +90,7 @@ tune::Choices choose_chains(fuse::Schedule& schedule, int most_links, const Bind
   }
   log(options.logger, Severity::Verbose, "Chains: {} of {} taken", winners.size(), chains.size());
   explain_links(schedule, winners, "the layer that feeds it is part of another chain");
-  fuse::apply_chains(schedule, std::move(winners));
+  fuse::apply_chains(schedule, std::move(winners), sizes);
   return choices;
 }
 

@@ -56,10 +56,16 @@ std::optional<int> fed_operand(const Layer& first, const Layer& second) {
                                                                    : std::nullopt;
 }
 
+bool reads_whole_rows(const Problem& problem) {
+  if (const auto* conv = problem.anchor_as<ir::Conv>())
+    return conv->groups == 1 && conv->window.is_pointwise(problem.inputs.front().shape);
+  return problem.anchor_as<ir::Pool>() == nullptr;
+}
+
 /// What keeps a layer from being chained to the one that feeds it; empty if nothing does.
 std::string_view obstacle_between(const Layer& first, const Layer& second, bool is_handover_private) {
-  // A norm reads each element once, so its chain can store them on the way.
-  if (!is_handover_private && second.problem.anchor_as<ir::Norm>() == nullptr)
+  // Each element is then made once, so the chain can store it on the way.
+  if (!is_handover_private && !reads_whole_rows(second.problem))
     return "the tensor between the two has other readers or writers";
   return first.problem.epilogue.stores.size() > 1 ? "the layer that feeds it stores several tensors" : "";
 }
@@ -106,8 +112,27 @@ Layer as_first_link(const Layer& layer) {
           .float32_reason = layer.float32_reason};
 }
 
-bool is_dense(const Access& access, const Shape& shape) {
-  return access.offset == 0 && merged_stride(shape, access.strides) == Dim(1);
+/// Whether `next` reads what an earlier link stores other than through `fed`, which one kernel could not
+/// order.
+bool reads_stores_of(const Layer& chain, const Layer& next, int fed) {
+  for (int index = 0; index < std::ssize(next.buffers); ++index) {
+    const auto is_stored_by = [&](const Problem& link) {
+      return chain.buffers[handover_of(link).operand] == next.buffers[index];
+    };
+    if (index != fed && std::ranges::any_of(chain.problem.links, is_stored_by)) return true;
+  }
+  return false;
+}
+
+/// The trips through memory that a chain saves, in bytes.
+double saved_bytes(const Problem& chain, const Bindings& sizes) {
+  double bytes = 0;
+  for (const Problem& link : std::span(chain.links).first(chain.links.size() - 1)) {
+    const Operand& handover = chain.operands[handover_of(link).operand];
+    bytes += (handover.role == Role::Internal ? 2 : 1) * static_cast<double>(size_of(handover.type)) *
+             static_cast<double>(handover.size.try_evaluate(sizes).value_or(1));
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -127,6 +152,7 @@ std::vector<Chain> find_chains(const Schedule& schedule, int most_links) {
       const bool is_handover_private = is_private(next.buffers[*fed], schedule, users);
       if (!obstacle_between(last, next, is_handover_private).empty()) break;
       Layer chain = links == 1 ? as_first_link(last) : chains.back().layer;
+      if (reads_stores_of(chain, next, *fed)) break;
       append_link(chain, next, *fed, is_handover_private);
       chains.push_back({step, std::move(chain)});
     }
@@ -158,23 +184,37 @@ void explain_missing_chains(Schedule& schedule) {
   }
 }
 
-void apply_chains(Schedule& schedule, std::vector<Chain> chains) {
-  std::vector<Step> steps;
-  auto next = chains.begin();
-  for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
-    Chain* longest = nullptr;
-    for (; next != chains.end() && next->step <= step; ++next) {
-      if (next->step == step) longest = &*next;
+void apply_chains(Schedule& schedule, std::vector<Chain> chains, const Bindings& sizes) {
+  // For each step, the most that can be saved from there on, and the chain with which that begins.
+  const std::size_t count = schedule.steps.size();
+  std::vector<double> savings(count + 1);
+  std::vector<Chain*> best(count);
+  auto chain = chains.rbegin();
+  for (std::size_t step = count; step-- > 0;) {
+    savings[step] = savings[step + 1];
+    for (; chain != chains.rend() && chain->step == step; ++chain) {
+      const double saving = saved_bytes(chain->layer.problem, sizes) + savings[chain->end()];
+      if (best[step] != nullptr ? saving <= savings[step] : saving < savings[step]) continue;
+      savings[step] = saving;
+      best[step] = &*chain;
     }
-    if (longest != nullptr) {
-      longest->layer.unchained_reason = std::get<Layer>(schedule.steps[step]).unchained_reason;
-      step = longest->end() - 1;
-      steps.emplace_back(std::move(longest->layer));
+  }
+
+  std::vector<Step> steps;
+  for (std::size_t step = 0; step < count; ++step) {
+    if (Chain* taken = best[step]) {
+      taken->layer.unchained_reason = std::get<Layer>(schedule.steps[step]).unchained_reason;
+      step = taken->end() - 1;
+      steps.emplace_back(std::move(taken->layer));
     } else {
       steps.push_back(std::move(schedule.steps[step]));
     }
   }
   schedule.steps = std::move(steps);
+}
+
+bool is_dense(const Access& access, const Shape& shape) {
+  return access.offset == 0 && merged_stride(shape, access.strides) == Dim(1);
 }
 
 bool hands_over_in_order(const Problem& link, const Problem& next, const Access& read, const Shape& shape) {

@@ -20,20 +20,23 @@ struct Chain {
   std::size_t end() const { return step + layer.problem.links.size(); }
 };
 
-/// Each product or pool goes on with the next layer, if that is a norm of its result, or a product or pool
-/// and the result's only reader. Chains may overlap, and come in order of their first step and then their
-/// length. It looks no further than the first step that is not a layer.
+/// Each product or pool goes on with the next layer, if that is a norm or a pointwise product of its result,
+/// or any product or pool and the result's only reader. Chains may overlap, and come in order of their first
+/// step and then their length. It looks no further than the first step that is not a layer.
 std::vector<Chain> find_chains(const Schedule& schedule, int most_links);
 
 /// Gives each layer that a product or pool feeds, and that find_chains does not join to it, the reason.
 void explain_missing_chains(Schedule& schedule);
 
-/// Puts chains, given in that order, in place of their links. Of those that begin together it takes the
-/// longest, unless that overlaps the one taken before.
-void apply_chains(Schedule& schedule, std::vector<Chain> chains);
+/// Puts chains, given in that order, in place of their links. Where they overlap it takes those that
+/// between them keep the most bytes out of memory at `sizes`, and at a tie the first and longest.
+void apply_chains(Schedule& schedule, std::vector<Chain> chains, const Bindings& sizes);
 
 /// Where a link that is not the last stores its results.
 inline const Access& handover_of(const Problem& link) { return link.epilogue.stores.front().access; }
+
+/// Whether an access takes the points of `shape` in row-major order, from the start of its operand.
+bool is_dense(const Access& access, const Shape& shape);
 
 /// Whether `read`, over `shape`, takes the results of one link in the order in which they are made, and the
 /// next link reads them in no other way.

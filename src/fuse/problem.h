@@ -71,7 +71,7 @@ struct Problem {
   /// float32 matrix operands may be rounded to TF32.
   bool allow_tf32 = false;
   /// Problems that run in order, each with the chain's operands. The one store of each but the last writes
-  /// what the next one's anchor reads: an Internal operand or, if that anchor is a Norm, perhaps an Output.
+  /// what the next one's anchor reads: an Internal operand, or an Output if other layers read it too.
   std::vector<Problem> links;
 
   template <class T>

@@ -122,6 +122,10 @@ class Judge {
   double seconds_apart(const Contest& chain) {
     double seconds = 0;
     for (Contest* link : chain.links) {
+      // A shorter chain that has lost stands for its own links.
+      if (!link->seconds && !link->links.empty() &&
+          link->decision.own == backend_.plain_tactic(*link->task->problem))
+        link->seconds = seconds_apart(*link);
       if (!link->seconds) {
         const Task& task = *link->task;
         log(logger_, Severity::Verbose, "Timing the tactic of '{}'", task.name);
@@ -159,7 +163,10 @@ std::size_t time_contests(Backend& backend, std::vector<Contest*> contests, cons
     std::ranges::stable_sort(contests, std::greater(),
                              [&](const Contest* contest) { return weight_of(*contest, sizes); });
   }
-  std::ranges::stable_partition(contests, [](const Contest* contest) { return contest->links.empty(); });
+  // A chain comes after all that it has to beat.
+  std::ranges::stable_sort(contests, {}, [](const Contest* contest) {
+    return contest->links.empty() ? 0 : 1 + contest->task->problem->links.size();
+  });
   Judge judge(backend, sizes, rounds, options.logger);
   std::size_t done = 0;
   for (; done < contests.size() && !(options.deadline && TuneOptions::Clock::now() >= *options.deadline);

@@ -141,7 +141,7 @@ std::set<std::string> check_layers(const ir::Graph& graph, std::span<const Tenso
   };
   // Without widening, 16-bit floats reach the kernels too.
   fuse::Schedule schedule = fuse::schedule(graph, {.in_place_conv_channels = 4});
-  fuse::apply_chains(schedule, fuse::find_chains(schedule, most_links));
+  fuse::apply_chains(schedule, fuse::find_chains(schedule, most_links), {});
   fuse::testing::interpret(schedule, inputs, check_layer);
   return plain_names;
 }

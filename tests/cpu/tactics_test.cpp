@@ -429,6 +429,7 @@ TEST(Tactics, DepthFirstBetweenMatMulsAndIntoAnyEpilogue) {
   const std::string filtered = "input %x: float32[2,9,7,10]; input %m: float32[10,19]; %f = matmul(%x, %m);" +
                                link("r", "f", kSame3x3, 19, 19, 0);
   check("depth_first", filtered + "input %v: float32[19,5]; %y = matmul(%r, %v)", 3);
+  check("links", filtered + "input %v: float32[19,5]; %y = matmul(%r, %v); output %r", 3);
   for (const std::string& epilogue : epilogues({2, 9, 7, 19})) {
     check("depth_first", filtered + epilogue, 3);
     check("depth_first",

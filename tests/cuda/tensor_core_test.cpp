@@ -136,6 +136,20 @@ TEST(TensorCores, AProductWithANormCompiles) {
   }
 }
 
+TEST(TensorCores, EachChainOfProductsCompiles) {
+  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  for (const Case& test_case : product_chain_cases()) {
+    SCOPED_TRACE(test_case.name);
+    const std::vector<Trial> trials = trials_of(test_case);
+    ASSERT_EQ(trials.size(), 1);
+    std::optional<Plan> plan;
+    for (const tune::Tactic& tactic : product_chain_tactics()) {
+      if (!plan) plan = make_plan(trials.front().problem, tactic, kHopper);
+    }
+    EXPECT_FALSE(compile_cubin(plan.value().stages.front().source, kHopper.capability).empty());
+  }
+}
+
 TEST(TensorCores, ServeBytesAndPackedAndSparseWeights) {
   if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
   const auto check = [](const Case& test_case, std::string_view family, const DeviceInfo& device) {

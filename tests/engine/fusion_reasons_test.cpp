@@ -62,7 +62,9 @@ TEST(FusionReasons, SayWhyTwoProductsAreNoChain) {
   const std::string second = "%y = matmul(%p, %w) from it\n";
   EXPECT_EQ(unchained(kProduct + "%y = matmul(%x, %w) from it"), "");
   EXPECT_THAT(unchained(kProduct + second), HasSubstr("no kernel for the two"));
-  EXPECT_THAT(unchained(kProduct + second + "output %p"), HasSubstr("other readers"));
+  EXPECT_THAT(unchained(kProduct + "%image = reshape(%p) shape=[1,8,8]\n%y = pool(%image) kind=max size=[2] "
+                                   "stride=[2] dilation=[1] pad_before=[0] output=[4] from it\noutput %p"),
+              HasSubstr("other readers"));
   EXPECT_THAT(unchained(kProduct + "%t = tanh(%p)\n" + second + "output %t"), HasSubstr("stores several"));
   EXPECT_THAT(unchained(kProduct + "%q = matmul(%w, %x)\n" + second + "output %q"), HasSubstr("run between"));
 }

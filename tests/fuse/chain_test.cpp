@@ -26,12 +26,39 @@ std::vector<std::size_t> chained_steps(std::string_view text) {
   return steps;
 }
 
-TEST(Chains, AreEachPairWhoseHandoverNothingElseReads) {
+TEST(Chains, AreEachPairWhoseFirstStoresOneTensor) {
   using Steps = std::vector<std::size_t>;
   EXPECT_EQ(chained_steps(kThreeProducts), (Steps{0, 1}));
-  EXPECT_EQ(chained_steps(kiln::format("{}\noutput %t", kThreeProducts)), Steps{1});
+  EXPECT_EQ(chained_steps(kiln::format("{}\noutput %t", kThreeProducts)), (Steps{0, 1}));
   EXPECT_EQ(chained_steps(kiln::format("{}\noutput %a", kThreeProducts)), Steps{1});
-  EXPECT_EQ(chained_steps(kiln::format("{}\n%s = softmax(%b) axis=1\noutput %s", kThreeProducts)), Steps{0});
+}
+
+TEST(Chains, WithAWindowNeedAHandoverThatNothingElseReads) {
+  const std::string text = R"(
+    input %x: float32[1,8,4]
+    %w = weights [4,6]
+    %p = matmul(%x, %w)
+    %y = pool(%p) kind=max size=[2] stride=[2] dilation=[1] pad_before=[0] output=[4]
+    output %y)";
+  EXPECT_EQ(chained_steps(text).size(), 1);
+  EXPECT_EQ(chained_steps(text + "\noutput %p").size(), 0);
+}
+
+TEST(Chains, EndBeforeALinkThatWouldReadTheirOwnStore) {
+  const Schedule steps = schedule(graph_of(R"(
+    input %x: float32[n,4]
+    %u = weights [4,6]
+    %v = weights [6,5]
+    %w = weights [5,6]
+    %a = matmul(%x, %u)
+    %b = matmul(%a, %v)
+    %c = matmul(%b, %w)
+    %y = add(%c, %a)
+    output %y)"),
+                                  {});
+  const std::vector<Chain> chains = find_chains(steps, 3);
+  EXPECT_EQ(chains.size(), 2);
+  for (const Chain& chain : chains) EXPECT_EQ(chain.layer.problem.links.size(), 2);
 }
 
 TEST(Chains, WithANormKeepAHandoverThatOthersRead) {
@@ -49,20 +76,22 @@ TEST(Chains, WithANormKeepAHandoverThatOthersRead) {
   EXPECT_EQ(role_of_handover(text + "\noutput %p"), Operand::Role::Output);
 }
 
-TEST(Chains, ThatOverlapGiveWayToTheFirst) {
-  Schedule steps = schedule(graph_of(kThreeProducts), {});
-  const Problem last = problem_at(steps, 2);
-  apply_chains(steps, find_chains(steps, 2));
-  ASSERT_EQ(steps.steps.size(), 2);
-  EXPECT_EQ(problem_at(steps, 0).links.size(), 2);
-  EXPECT_EQ(to_string(problem_at(steps, 1)), to_string(last));
+TEST(Chains, ThatOverlapGiveWayToThoseThatSaveMore) {
+  const auto links_of_first_step = [](std::string_view text) {
+    Schedule steps = schedule(graph_of(text), {});
+    apply_chains(steps, find_chains(steps, 2), {{"n", 3}});
+    EXPECT_EQ(steps.steps.size(), 2);
+    return problem_at(steps, 0).links.size();
+  };
+  EXPECT_EQ(links_of_first_step(kThreeProducts), 2);
+  EXPECT_EQ(links_of_first_step(kiln::format("{}\noutput %t", kThreeProducts)), 0);
 }
 
 TEST(Chains, ThatBeginTogetherGiveWayToTheLongest) {
   Schedule steps = schedule(graph_of(kThreeProducts), {});
   EXPECT_TRUE(find_chains(steps, 1).empty());
   EXPECT_EQ(find_chains(steps, 3).size(), 3);
-  apply_chains(steps, find_chains(steps, 3));
+  apply_chains(steps, find_chains(steps, 3), {});
   ASSERT_EQ(steps.steps.size(), 1);
   const Problem& chain = problem_at(steps, 0);
   ASSERT_EQ(chain.links.size(), 3);

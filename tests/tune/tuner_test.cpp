@@ -186,6 +186,14 @@ TEST_F(TunerTest, TakesAChainOnlyIfItBeatsItsLinks) {
   EXPECT_THAT(backend.timed, ElementsAre("fast", "first", "fast", "slow"));
 }
 
+TEST_F(TunerTest, HoldsALongChainAgainstTheLinksOfAShorterThatHasLost) {
+  const fuse::Problem problems[] = {problem_of(1), problem_of(2), problem_of(3)};
+  std::vector<Task> tasks = {{"link", &problems[0]}, {"short", &problems[1], {}, true, {0}}};
+  ASSERT_EQ(choose_tactics(backend, tasks, {}, decisions, options).decisions.back().own.name, "plain");
+  tasks.push_back({"long", &problems[2], {}, true, {1}});
+  EXPECT_EQ(choose_tactics(backend, tasks, {}, decisions, options).decisions.back().own.name, "plain");
+}
+
 TEST_F(TunerTest, KeepsToAScratchLimitOrElseNeedsTheLeast) {
   backend.vendor_tactics = {taking("library", 1)};
   backend.scratch = {{"library", 400}, {"fast", 300}, {"slow", 200}, {"first", 100}, {"plain", 50}};

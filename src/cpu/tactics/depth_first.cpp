@@ -31,7 +31,8 @@ bool is_pointwise_product(const fuse::Problem& link) {
 /// Whether the pixels that one link makes are those that the next reads.
 bool hands_over_pixels(const fuse::Problem& link, const fuse::Problem& next) {
   const fuse::View& x = next.inputs.front();
-  return next.type_of(x) == DataType::Float32 && x.shape.back() == link.epilogue.space.back() &&
+  return next.operands[x.operand].role == fuse::Operand::Role::Internal &&
+         next.type_of(x) == DataType::Float32 && x.shape.back() == link.epilogue.space.back() &&
          product(x.shape) == product(link.epilogue.space) &&
          fuse::hands_over_in_order(link, next, x, x.shape);
 }

@@ -22,8 +22,16 @@ void JobWriter::flag(std::string_view name, bool value) {
   members_ += kiln::format("  static constexpr bool {} = {};\n", name, value);
 }
 
-void JobWriter::type(std::string_view name, DataType type) {
-  members_ += kiln::format("  using {} = {};\n", name, device_type(type));
+void JobWriter::type(std::string_view name, DataType type) { alias(name, device_type(type)); }
+
+void JobWriter::alias(std::string_view name, std::string_view type) {
+  members_ += kiln::format("  using {} = {};\n", name, type);
+}
+
+void JobWriter::nest(std::string_view name, const std::function<void()>& write) {
+  members_ += kiln::format("  struct {} {{\n", name);
+  write();
+  members_ += "  };\n";
 }
 
 void JobWriter::real(std::string_view name, double value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ class JobWriter {
   void constant(std::string_view name, std::int64_t value);
   void flag(std::string_view name, bool value);
   void type(std::string_view name, DataType type);
+  void alias(std::string_view name, std::string_view type);
+  /// A struct within `Job`, of the members that `write` adds.
+  void nest(std::string_view name, const std::function<void()>& write);
   /// `double name()`.
   void real(std::string_view name, double value);
   /// `Index name(p)`.

@@ -82,6 +82,17 @@ KILN_DEVICE Vector<To, N> convert(Vector<From, N> values) {
 
 // The other conversions of ir/scalar_fn.h, for scalars and for vectors.
 
+/// Goes between a ReLU and its quantisation to uint8. The assembler of CUDA 13.0 merges those two into an
+/// instruction that the GPU refuses as illegal.
+KILN_DEVICE float plus_zero(float value) { return value + 0.0F; }
+
+template <int N>
+KILN_DEVICE Vector<float, N> plus_zero(Vector<float, N> values) {
+  KILN_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = plus_zero(values[i]);
+  return values;
+}
+
 template <class To, class From>
 KILN_DEVICE To quantize(From value) {
   // A double is rounded before it is narrowed, so that it is rounded only once.

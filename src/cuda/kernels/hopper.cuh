@@ -177,6 +177,13 @@ KILN_DEVICE void prefetch_to_l2(const void* from, uint32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
+/// Between them, the blocks draw a constant into the L2 cache. Its size is a multiple of 128.
+KILN_DEVICE void prefetch_share(const void* constant, uint32 bytes) {
+  const uint32 share = (bytes / 128 + gridDim.x - 1) / gridDim.x * 128;
+  if (const uint32 first = blockIdx.x * share; first < bytes)
+    prefetch_to_l2(static_cast<const uint8*>(constant) + first, min(share, bytes - first));
+}
+
 // ---- Warpgroup products
 
 /// The bytes of each row's depth that one instruction takes.
@@ -204,6 +211,16 @@ class Operand {
  private:
   uint32 place_;
 };
+
+/// The opposite of tensor_core::load_matrices.
+KILN_DEVICE void store_matrices(SharedAddress row, const tensor_core::Fragment& f) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(f[0]),
+               "r"(f[1]), "r"(f[2]), "r"(f[3])
+               : "memory");
+}
+
+/// Makes this thread's stores to shared memory visible to the products that follow a barrier.
+KILN_DEVICE void publish_operands() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 KILN_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KILN_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

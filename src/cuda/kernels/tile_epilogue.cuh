@@ -52,6 +52,9 @@ struct Edge {
 template <class Epilogue, int kRows>
 class RunInputs {
  public:
+  static constexpr int kColumnBytes =
+      kRunOf<Epilogue> / Epilogue::kWidth * sizeof(typename Epilogue::Columns);
+
   /// Legal before await_inputs().
   template <class Column>
   KILN_DEVICE void load_columns(const Params& p, Column column) {
@@ -134,22 +137,35 @@ class TileEpilogue {
         sums, [&](int panel, auto run) { inputs_[panel].finish(p_, row_, columns_of(panel), run); });
   }
 
-  /// Puts the program's results in place of the sums, and shows each run to `visit(row, column, results)`.
-  template <class Visit>
-  KILN_DEVICE void transform(float (&sums)[kBlocks][kPanels * 16], Visit visit) {
+  /// For a program that returns its result and is as wide as a run: `take(panel, r, row, column, results)`.
+  template <class Take>
+  KILN_DEVICE void evaluate(const float (&sums)[kBlocks][kPanels * 16], Take take) {
     for_each_panel<0>(sums, [&](int panel, auto run) {
-      inputs_[panel].evaluate(p_, row_, columns_of(panel), run, [&](int r, Index m, Index n, auto results) {
-        visit(m, n, results);
-        const Vector<float, kRun> wide = convert<float>(results);
-        KILN_UNROLL
-        for (int i = 0; i < kRun; ++i) sums[r / 2][panel * 16 + place_in_panel(r % 2, i)] = wide[i];
-      });
+      inputs_[panel].evaluate(
+          p_, row_, columns_of(panel), run,
+          [&](int r, Index m, Index n, const auto& results) { take(panel, r, m, n, results); });
     });
   }
 
+  /// Puts such a program's results in place of the sums, and shows each run to `visit(row, column, results)`.
+  template <class Visit>
+  KILN_DEVICE void transform(float (&sums)[kBlocks][kPanels * 16], Visit visit) {
+    evaluate(sums, [&](int panel, int r, Index m, Index n, const auto& results) {
+      visit(m, n, results);
+      const Vector<float, kRun> wide = convert<float>(results);
+      KILN_UNROLL
+      for (int i = 0; i < kRun; ++i) sums[r / 2][panel * 16 + place_in_panel(r % 2, i)] = wide[i];
+    });
+  }
+
+  /// Moves on to the tile that many columns to the right, of which nothing is prefetched yet.
+  KILN_DEVICE void advance(Index columns) { column_ += columns; }
+
  private:
   using Inputs = RunInputs<Epilogue, 2 * kBlocks>;
-  static constexpr int kPanelRegisters = sizeof(Inputs) < 4 ? 1 : sizeof(Inputs) / 4;
+  static constexpr bool kLoadsColumnsLate = requires { Epilogue::kLoadsColumnsLate; };
+  static constexpr int kPanelBytes = sizeof(Inputs) - (kLoadsColumnsLate ? Inputs::kColumnBytes : 0);
+  static constexpr int kPanelRegisters = kPanelBytes < 4 ? 1 : kPanelBytes / 4;
   static constexpr int kLength = kRunOf<Epilogue>;
   static constexpr int kRuns = kPanels * kRun / kLength;
   static constexpr int kEarly =
@@ -165,10 +181,11 @@ class TileEpilogue {
       KILN_UNROLL
       for (int next = 0; next < kRuns; ++next) {
         if (next != loaded || (next > panel && next >= panel + affordable)) continue;
-        inputs_[next].load_columns(p_, columns_of(next));
+        if constexpr (!kLoadsColumnsLate) inputs_[next].load_columns(p_, columns_of(next));
         inputs_[next].load_rows(p_, row_, columns_of(next));
         ++loaded;
       }
+      if constexpr (kLoadsColumnsLate) inputs_[panel].load_columns(p_, columns_of(panel));
       visit(panel, [&](int r) { return run_of<kLength>(sums[r / 2] + panel * 2 * kLength, r % 2); });
     }
   }
@@ -190,17 +207,22 @@ KILN_DEVICE auto tile_epilogue(const Params& p, Row row, Index first_column, Col
                                                                                     edge);
 }
 
-template <class Ending, class Sum, int kBlocks, int kCount>
-KILN_DEVICE void finish_as_floats(Ending& ending, Sum (&sums)[kBlocks][kCount]) {
+template <class Sum, int kBlocks, int kCount, class Use>
+KILN_DEVICE void use_as_floats(Sum (&sums)[kBlocks][kCount], Use use) {
   if constexpr (kSame<Sum, float>) {
-    ending.finish(sums);
+    use(sums);
   } else {
     float floats[kBlocks][kCount];
     KILN_UNROLL
     for (int i = 0; i < kBlocks * kCount; ++i)
       floats[i / kCount][i % kCount] = float(sums[i / kCount][i % kCount]);
-    ending.finish(floats);
+    use(floats);
   }
+}
+
+template <class Ending, class Sums>
+KILN_DEVICE void finish_as_floats(Ending& ending, Sums& sums) {
+  use_as_floats(sums, [&](auto& floats) { ending.finish(floats); });
 }
 
 }  // namespace kiln

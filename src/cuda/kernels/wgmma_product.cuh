@@ -7,6 +7,7 @@
 // none are left. A cluster either splits one tile's depth, or takes tiles above one another and shares their
 // weights.
 
+#include "later_products.cuh"
 #include "norm_epilogue.cuh"
 #include "split_epilogue.cuh"
 #include "wgmma_rows.cuh"
@@ -37,6 +38,7 @@ class WgmmaProduct {
     release_dependents();
     const int warp = tensor_core::warp_number();
     if (warp == kConsumerWarps && hopper::is_elected()) set_up();
+    if constexpr (Job::kFeedsProduct) set_up_later_products<Job>(p_, warp);
     if constexpr (kCluster > 1) {
       hopper::sync_cluster();
     } else {
@@ -161,16 +163,6 @@ class WgmmaProduct {
     }
   }
 
-  /// Between them, the blocks draw all the weights into the L2 cache.
-  KILN_DEVICE void prefetch_weights() const {
-    constexpr uint32 kLines =
-        uint64{Job::kTapsPerStep} * Job::kSteps * Job::kPackedColumns * Job::kWeightRowBytes / 128;
-    const uint32 share = divide_up(kLines, gridDim.x);
-    if (const uint32 first = blockIdx.x * share; first < kLines) {
-      hopper::prefetch_to_l2(packed_weights() + first * 128, at_most(share, kLines - first) * 128);
-    }
-  }
-
   /// A sharer below the last row still has to take part, so it repeats that row.
   KILN_DEVICE Rows rows_of(const TileCorner& corner) const {
     return Rows(p_, Job::kSharers > 1 ? at_most(corner.row, Job::rows(p_) - 1) : corner.row);
@@ -182,7 +174,9 @@ class WgmmaProduct {
     TileCorner corner = corner_of(first_tile());
     Rows rows = rows_of(corner);
     for (uint32 i = 0; i < head_start; ++i) copy_weights(i, first_step() + i, corner);
-    if constexpr (Job::kPrefetchesWeights) prefetch_weights();
+    if constexpr (Job::kPrefetchesWeights)
+      hopper::prefetch_share(packed_weights(),
+                             Job::kTapsPerStep * Job::kSteps * Job::kPackedColumns * Job::kWeightRowBytes);
     await_inputs();
     KILN_UNROLL
     for (uint32 i = 0; i < Job::kStages; ++i) {
@@ -271,7 +265,8 @@ class WgmmaProduct {
     }
   }
 
-  KILN_DEVICE auto epilogue_of(const TileCorner& corner, int warp) const {
+  KILN_DEVICE auto epilogue_of(Index tile, Index turn, int warp) const {
+    const TileCorner corner = corner_of(tile);
     const auto row = [&p = p_, phase = corner.phase, first = corner.row + Tile::row_in_tile(warp, 0)](int r) {
       return result_row<Job>(p, first + r / 2 * 64 + r % 2 * 8, phase);
     };
@@ -279,6 +274,9 @@ class WgmmaProduct {
       return SparseEpilogue<Job, Epilogue>(p_, corner, warp);
     } else if constexpr (Job::kSplit > 1) {
       return Split(p_, corner, warp, tensor_core::shared_base() + kInboxOffset, received());
+    } else if constexpr (Job::kFeedsProduct) {
+      return ChainEpilogue<Job, decltype(row)>(p_, row, {turn, tile + tile_stride() >= tiles()},
+                                               turn % Job::kTeams * Tile::kWarps + warp);
     } else if constexpr (Job::kNormalises) {
       return NormEpilogue<Job, Epilogue, Tile, decltype(row)>(p_, row, corner, warp);
     } else {
@@ -292,7 +290,7 @@ class WgmmaProduct {
     _Pragma("unroll 1") for (Index turn = team;; turn += Job::kTeams) {
       const Index tile = first_tile() + turn * tile_stride();
       if (tile >= tiles()) break;
-      auto epilogue = epilogue_of(corner_of(tile), warp);
+      auto epilogue = epilogue_of(tile, turn, warp);
       epilogue.prefetch_constants();
       await_inputs();
       epilogue.prefetch_inputs();
@@ -300,6 +298,11 @@ class WgmmaProduct {
       // Waiting for its turn also keeps a team from mistaking an earlier lap of the ring for its own.
       if (Job::kTeams > 1 && turn > 0) hopper::wait_at(1 + team, kTwoTeams);
       Sums sums;
+      // Unless they are set, the assembler keeps them alive through the later products.
+      if constexpr (Job::kFeedsProduct) {
+        KILN_UNROLL
+        for (auto& sum : sums[0]) sum = 0;
+      }
       uint32 last_stage;
       if constexpr (Job::kIsSparse) {
         last_stage = start_sparse_products(sums, Slot(turn * step_count()), warp);

@@ -13,8 +13,55 @@
 
 namespace kiln {
 
+/// The channels of a team.
+inline constexpr int kChainSlice = 32;
+
+/// The right operands for the `block`-th eight of the slice's filters, as they are dealt.
+template <class Job>
+KILN_DEVICE auto load_filters(const Params& p, Index first_channel, uint32 block) {
+  const uint32 lane_row = threadIdx.x % 32 / 4;
+  const Index filter = first_channel + lane_row / 2 * 8 + 2 * block + lane_row % 2;
+  return Depth<Job::kSteps>::template load<Job::kDepth>(Job::weights(p) +
+                                                        at_most(filter, Job::kChannels - 1) * Job::kDepth);
+}
+
+template <class Row>
+KILN_DEVICE tensor_core::Fragment left_operand(const Row& upper, const Row& lower, int step) {
+  return {upper.step[step][0], lower.step[step][0], upper.step[step][1], lower.step[step][1]};
+}
+
+/// Multiplies a warp's bands of 16 pixels by the filters of its own team, which stay in registers.
+template <class Job>
+class MmaBands {
+ public:
+  /// The teams for which a band is multiplied at once, and the neighbouring warps that must do so together.
+  static constexpr int kSlices = 1;
+  static constexpr int kWarpsInStep = 1;
+
+  KILN_DEVICE MmaBands(const Params& p, Index first_channel) {
+    KILN_UNROLL
+    for (int block = 0; block < 4; ++block) weights_[block] = load_filters<Job>(p, first_channel, block);
+  }
+
+  KILN_DEVICE void multiply(float (&sums)[16], const Depth<Job::kSteps>& upper,
+                            const Depth<Job::kSteps>& lower) const {
+    KILN_UNROLL
+    for (int step = 0; step < Job::kSteps; ++step) {
+      const tensor_core::Fragment a = left_operand(upper, lower, step);
+      KILN_UNROLL
+      for (int block = 0; block < 4; ++block) {
+        const auto& b = weights_[block].step[step];
+        tensor_core::multiply_add<typename Job::Element>(sums + 4 * block, a, b[0], b[1]);
+      }
+    }
+  }
+
+ private:
+  Depth<Job::kSteps> weights_[4];
+};
+
 /// `Handover` is the first link's epilogue, which returns its result.
-template <class Job, class Source, class Handover, class Filter, class Epilogue>
+template <class Job, class Source, class Bands, class Handover, class Filter, class Epilogue>
 class WindowChain {
  public:
   KILN_DEVICE explicit WindowChain(const Params& p) : p_(p), window_(Job::window(p)) {
@@ -45,7 +92,7 @@ class WindowChain {
   using T = typename Job::Element;
   using Row = Depth<Job::kSteps>;
 
-  static constexpr int kSlice = 32;
+  static constexpr int kSlice = kChainSlice;
   static constexpr int kTeamWarps = 4;
   static constexpr int kTeams = Job::kThreads / (32 * kTeamWarps);
 
@@ -61,7 +108,8 @@ class WindowChain {
   static constexpr int kHalfPitch = Job::kPatchColumns / 2;
   /// A band is the 16 pixels of one product.
   static constexpr int kBands = (Job::kPatchRows * Job::kPatchColumns + 15) / 16;
-  static constexpr int kBandsPerWarp = (kBands + kTeamWarps - 1) / kTeamWarps;
+  static constexpr int kBandWarps = kTeamWarps * Bands::kSlices;
+  static constexpr int kBandsPerWarp = (kBands + kBandWarps - 1) / kBandWarps;
   static constexpr int kPatchElements = kBands * 16 * kSlice;
 
   struct Pixel {
@@ -73,8 +121,8 @@ class WindowChain {
   static KILN_DEVICE uint32 team() { return kTeams == 1 ? 0 : threadIdx.x / (32 * kTeamWarps); }
   static KILN_DEVICE uint32 member() { return threadIdx.x % (32 * kTeamWarps); }
   static KILN_DEVICE uint32 lane_row() { return threadIdx.x % 32 / 4; }
-  static KILN_DEVICE T* patch() {
-    return reinterpret_cast<T*>(hardware::dynamic_shared()) + team() * kPatchElements;
+  static KILN_DEVICE T* patch(uint32 team) {
+    return reinterpret_cast<T*>(hardware::dynamic_shared()) + team * kPatchElements;
   }
   static KILN_DEVICE uint8* source_memory() {
     return hardware::dynamic_shared() + kTeams * kPatchElements * sizeof(T);
@@ -94,20 +142,24 @@ class WindowChain {
   }
 
   KILN_DEVICE void compute_patch() const {
-    Row weights[4];
+    const uint32 first_team = team() / Bands::kSlices * Bands::kSlices;
+    const Index first_channel = first_channel_ - (team() - first_team) * kSlice;
+    const Bands bands(p_, first_channel);
+    const auto channel_of = [&](int slice) {
+      return at_most(first_channel + slice * kSlice + threadIdx.x % 4 * 8, Job::kChannels - 8);
+    };
+    typename Handover::Columns columns[Bands::kSlices];
     KILN_UNROLL
-    for (int block = 0; block < 4; ++block) {
-      const Index filter = first_channel_ + lane_row() / 2 * 8 + 2 * block + lane_row() % 2;
-      weights[block] = Row::template load<Job::kDepth>(Job::weights(p_) +
-                                                       at_most(filter, Job::kChannels - 1) * Job::kDepth);
-    }
-    const Index channel = at_most(first_channel_ + threadIdx.x % 4 * 8, Job::kChannels - 8);
-    const auto columns = Handover::load_columns(p_, channel);
+    for (int slice = 0; slice < Bands::kSlices; ++slice)
+      columns[slice] = Handover::load_columns(p_, channel_of(slice));
     await_inputs();
     Source::fetch(p_, corner_, source_memory());
 
-    const auto band_of = [](int turn) { return member() / 32 + turn * kTeamWarps; };
-    const auto has_band = [&](int turn) { return turn < kBands / kTeamWarps || band_of(turn) < kBands; };
+    const uint32 warp = Bands::kWarpsInStep > 1 ? tensor_core::warp_number() : threadIdx.x / 32;
+    const auto band_of = [&](int turn) { return warp % kBandWarps + turn * kBandWarps; };
+    const auto has_bands = [&](int turn, uint32 warps) {
+      return turn < kBands / kBandWarps || band_of(turn) / warps * warps < kBands;
+    };
     KILN_UNROLL
     for (int first = 0; first < kBandsPerWarp; first += Job::kBandsInFlight) {
       Pixel pixels[Job::kBandsInFlight][2];
@@ -118,38 +170,32 @@ class WindowChain {
       }
       KILN_UNROLL
       for (int i = 0; i < Job::kBandsInFlight; ++i) {
-        if (first + i < kBandsPerWarp && has_band(first + i))
-          compute_band(band_of(first + i), pixels[i], weights, channel, columns);
+        if (first + i >= kBandsPerWarp || !has_bands(first + i, Bands::kWarpsInStep)) continue;
+        float sums[16 * Bands::kSlices] = {};
+        bands.multiply(sums, pixels[i][0].row, pixels[i][1].row);
+        if (!has_bands(first + i, 1)) continue;
+        KILN_UNROLL
+        for (int slice = 0; slice < Bands::kSlices; ++slice) {
+          store_band(patch(first_team + slice) + 16 * band_of(first + i) * kSlice, pixels[i],
+                     sums + 16 * slice, channel_of(slice), columns[slice]);
+        }
       }
     }
   }
 
-  KILN_DEVICE void compute_band(uint32 band, const Pixel (&pixels)[2], const Row (&weights)[4], Index channel,
-                                const typename Handover::Columns& columns) const {
-    float sums[4][4] = {};
-    KILN_UNROLL
-    for (int step = 0; step < Job::kSteps; ++step) {
-      const auto& upper = pixels[0].row.step[step];
-      const auto& lower = pixels[1].row.step[step];
-      const tensor_core::Fragment a = {upper[0], lower[0], upper[1], lower[1]};
-      KILN_UNROLL
-      for (int block = 0; block < 4; ++block) {
-        const auto& b = weights[block].step[step];
-        tensor_core::multiply_add<T>(sums[block], a, b[0], b[1]);
-      }
-    }
+  KILN_DEVICE void store_band(T* band, const Pixel (&pixels)[2], const float* sums, Index channel,
+                              const typename Handover::Columns& columns) const {
     KILN_UNROLL
     for (int half = 0; half < 2; ++half) {
       const Pixel& pixel = pixels[half];
       Vector<float, 8> products;
       KILN_UNROLL
-      for (int i = 0; i < 8; ++i) products[i] = sums[i / 2][2 * half + i % 2];
+      for (int i = 0; i < 8; ++i) products[i] = sums[i / 2 * 4 + 2 * half + i % 2];
       auto words = bit_cast<Vector<uint32, 4>>(Handover::finish(
           p_, pixel.number, channel, columns, Handover::load(p_, pixel.number, channel), products));
       KILN_UNROLL
       for (int i = 0; i < 4; ++i) words[i] = pixel.exists ? words[i] : Filter::kPadding;
-      store_vector(patch() + (16 * band + 8 * half) * kSlice + threadIdx.x % 32 * 8,
-                   bit_cast<Vector<T, 8>>(words));
+      store_vector(band + 8 * half * kSlice + threadIdx.x % 32 * 8, bit_cast<Vector<T, 8>>(words));
     }
   }
 
@@ -160,7 +206,7 @@ class WindowChain {
     constexpr int kInputColumns = (kColumns - 1) * Job::kColumnStride + Job::kWindowColumns;
     const uint32 across = member() / kLanesPerPixel % Job::kAcross;
     const uint32 first_row = member() / kLanesPerPixel / Job::kAcross * Job::kRows;
-    const T* first = patch() + (first_row * Job::kRowStride * Job::kPatchColumns + across) * kSlice +
+    const T* first = patch(team()) + (first_row * Job::kRowStride * Job::kPatchColumns + across) * kSlice +
                      member() % kLanesPerPixel * kWidth;
 
     typename Filter::Values totals[Job::kRows][kColumns] = {};

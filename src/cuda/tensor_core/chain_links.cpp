@@ -86,6 +86,14 @@ fuse::ScalarProgram handover_program(const fuse::Problem& first) {
   return program;
 }
 
+void write_handover(JobWriter& job, const fuse::Problem& link, std::string_view name, int run) {
+  const fuse::Access& handover = fuse::handover_of(link);
+  const bool is_kept = link.operands[handover.operand].role == fuse::Operand::Role::Output;
+  job.flag("kKeepsHandover", is_kept);
+  if (is_kept) job.pointer("handover", handover);
+  job.stage().define_program(name, coalesced(handover_program(link), /*keep_last_axis=*/true), run);
+}
+
 Packing pack_stem_filters(const fuse::Problem& stem, const ChainLinks& links) {
   const fuse::View& view = stem.inputs[1];
   const std::int64_t image_channels = view.shape.back().constant();

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "cuda/plan.h"
+#include "cuda/families/job_writer.h"
 #include "fuse/chain.h"
 
 namespace kiln::cuda {
@@ -33,6 +33,9 @@ std::optional<ChainLinks> as_chain_links(const fuse::Problem& chain, const Devic
 
 /// The first link's epilogue, with a rounding in place of its store.
 fuse::ScalarProgram handover_program(const fuse::Problem& first);
+
+/// Defines that program as `name`, and says whether and where its results are also to be stored.
+void write_handover(JobWriter& job, const fuse::Problem& link, std::string_view name, int run);
 
 /// Arranges a stem's filters as kernels/chain_sources.cuh reads its taps.
 Packing pack_stem_filters(const fuse::Problem& stem, const ChainLinks& links);

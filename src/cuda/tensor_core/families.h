@@ -21,7 +21,10 @@ extern const Family kStemFamily;
 extern const Family kWgmmaAttentionFamily;
 extern const Family kFlashAttentionFamily;
 extern const Family kWindowChainFamily;
+extern const Family kWgmmaWindowChainFamily;
 extern const Family kWgmmaNormFamily;
+extern const Family kWgmmaChainFamily;
+extern const Family kWgmmaPairFamily;
 
 std::span<const Family> tensor_core_families();
 

@@ -50,9 +50,14 @@ Tensor rounded_to_tf32(const Tensor& tensor) {
   return rounded;
 }
 
+void define_tile_epilogue(JobWriter& job, std::string_view name, const fuse::ScalarProgram& epilogue,
+                          int run) {
+  const fuse::ScalarProgram program = coalesced(epilogue, /*keep_last_axis=*/true);
+  job.stage().define_program(name, program, vector_width(program, run));
+}
+
 void define_tile_epilogue(JobWriter& job, const Dim& columns, int run) {
-  const fuse::ScalarProgram program = coalesced(job.stage().problem().epilogue, /*keep_last_axis=*/true);
-  job.stage().define_program("Epilogue", program, vector_width(program, dividing_width(columns, run)));
+  define_tile_epilogue(job, "Epilogue", job.stage().problem().epilogue, dividing_width(columns, run));
 }
 
 bool moves_only_bytes(const fuse::Problem& problem) {

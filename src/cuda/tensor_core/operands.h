@@ -33,7 +33,10 @@ bool is_packable(const fuse::Problem& problem, const fuse::View& view);
 /// A float32 tensor rounded to nearest at TF32's precision; any other as it is.
 Tensor rounded_to_tf32(const Tensor& tensor);
 
-/// Defines `Epilogue`, as wide as a run and `columns` allow.
+/// Defines a program that is as wide as a run and its rows allow.
+void define_tile_epilogue(JobWriter& job, std::string_view name, const fuse::ScalarProgram& epilogue,
+                          int run);
+/// The same for the job's own, as `Epilogue`, with rows that `columns` divide.
 void define_tile_epilogue(JobWriter& job, const Dim& columns, int run = kRun);
 
 /// Whether all that the epilogue stores, and all that it loads for each row, is bytes.

@@ -64,6 +64,7 @@ void write_tiling(JobWriter& job, const WgmmaShape& shape, const WgmmaTiling& ti
   job.constant("kSharers", tiling.sharers);
   job.constant("kAbreast", tiling.abreast(shape));
   job.flag("kNormalises", shape.needs_whole_rows);
+  job.flag("kFeedsProduct", shape.feeds_product);
   job.constant("kSharedBytes", tiling.shared_bytes(shape));
   job.flag("kMovesRegisters", tiling.moves_registers());
   job.constant("kProducerRegisters", tiling.producer_registers());
@@ -119,6 +120,7 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
 /// The neighbouring columns that a lane ends with. Bytes fill an access only in longer runs.
 int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const WgmmaTiling& tiling) {
   if (shape.is_sparse) return 2 * tiling.slabs;
+  if (shape.feeds_product) return shape.held_run();
   const bool may_be_long = !shape.needs_whole_rows && tiling.split == 1 &&
                            shape.columns % (2 * kPanel) == 0 && tiling.columns % (2 * kPanel) == 0;
   return may_be_long && moves_only_bytes(problem) ? 2 * kRun : kRun;
@@ -126,7 +128,8 @@ int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const Wgmm
 
 std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic& tactic,
                                const DeviceInfo& device) {
-  return plan_wgmma_product(problem, wgmma_shapes(problem, device), tactic, device, define_own_ending);
+  return plan_wgmma_product(problem, wgmma_shapes(problem, device), WgmmaTiling::from(tactic), device,
+                            define_own_ending);
 }
 
 std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bindings& sizes,
@@ -136,8 +139,8 @@ std::vector<tune::Tactic> shortlist_wgmma(const fuse::Problem& problem, const Bi
 
 }  // namespace
 
-std::string define_own_ending(JobWriter& job, int run) {
-  define_tile_epilogue(job, job.stage().problem().epilogue.space.back(), run);
+std::string define_own_ending(JobWriter& job, const WgmmaShape& shape, int run) {
+  define_tile_epilogue(job, shape.columns, run);
   return "Epilogue";
 }
 
@@ -149,9 +152,8 @@ std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std
 }
 
 std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
-                                       const tune::Tactic& tactic, const DeviceInfo& device,
+                                       const WgmmaTiling& tiling, const DeviceInfo& device,
                                        const DefineEnding& define_ending) {
-  const WgmmaTiling tiling = WgmmaTiling::from(tactic);
   const auto found =
       std::ranges::find_if(shapes, [&](const WgmmaShape& shape) { return tiling.is_legal(shape, device); });
   if (found == shapes.end()) return std::nullopt;
@@ -183,7 +185,7 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   job.stage().add_tensor_map(activation_map(problem.inputs[0], shape, tiling.rows(), plan.guards));
   job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.instruction_width(),
                                        shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared));
-  const std::string epilogue = define_ending(job, run);
+  const std::string epilogue = define_ending(job, shape, run);
   write_shape(job, shape);
   write_grid(job, shape);
   write_tiling(job, shape, tiling);

@@ -14,15 +14,15 @@ namespace kiln::cuda {
 
 /// Describes what becomes of the sums, which a lane holds in runs of `run` columns, and gives the name of the
 /// kernel's `Epilogue`.
-using DefineEnding = std::function<std::string(JobWriter&, int run)>;
+using DefineEnding = std::function<std::string(JobWriter&, const WgmmaShape&, int run)>;
 
-/// For the first of the problem's `shapes` that the tactic suits.
+/// For the first of the problem's `shapes` that the tiling suits.
 std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
-                                       const tune::Tactic& tactic, const DeviceInfo& device,
+                                       const WgmmaTiling& tiling, const DeviceInfo& device,
                                        const DefineEnding& define_ending);
 
 /// The ending that is the problem's own epilogue.
-std::string define_own_ending(JobWriter& job, int run);
+std::string define_own_ending(JobWriter& job, const WgmmaShape& shape, int run);
 
 /// The tactics of that family for the best of `ranked`.
 std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std::string_view family);

@@ -1,5 +1,6 @@
 // Attention over 16-bit floats on Hopper: kernels/wgmma_attention.cuh.
 
+#include <array>
 #include <utility>
 
 #include "cuda/families/geometry.h"
@@ -84,9 +85,10 @@ std::vector<tune::Tactic> shortlist_attention(const fuse::Problem& problem, cons
     if (fills_device) offer(2, even_part(ceil_div(query_tiles, 2), 2), kMostTileKeys);
     offer(1, 1, kMostTileKeys);
   }
-  for (const int keys : {128, 64}) {
-    if (fills_device) offer(2, 1, keys);
-    offer(1, 1, keys);
+  // Small heads leave room for three blocks of one group, which hide one another's softmax.
+  for (const int groups : q[3] <= kBand ? std::array{1, 2} : std::array{2, 1}) {
+    if (groups > 1 && !fills_device) continue;
+    for (const int keys : {128, 64}) offer(groups, 1, keys);
   }
   return tactics;
 }

@@ -23,6 +23,7 @@ std::string_view types_of(DataType type) {
 std::string_view modifiers_of(DataType type, WgmmaOperands operands) {
   if (is_byte_integer(type)) return "";
   if (!is_short_float(type)) return ", 1, 1";
+  if (operands == WgmmaOperands::Registers) return ", 1, 1, 0";
   return operands == WgmmaOperands::RegistersByColumns ? ", 1, 1, 1" : ", 1, 1, 0, 0";
 }
 
@@ -41,7 +42,7 @@ std::string wgmma_instruction(std::string_view name, DataType type, int columns,
   std::string_view inputs = is_sparse ? R"("l"(a), "r"(places), "n"(kPair))" : R"("l"(a))";
   std::string matrices = kiln::format("%{}, %{}", count + 2, count + 1);
   if (is_sparse) matrices += kiln::format(", %{}, %{}", count + 3, count + 4);
-  if (operands == WgmmaOperands::RegistersByColumns) {
+  if (operands == WgmmaOperands::Registers || operands == WgmmaOperands::RegistersByColumns) {
     parameters = "tensor_core::Fragment a, uint64 b";
     inputs = R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))";
     matrices =

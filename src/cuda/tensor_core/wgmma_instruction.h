@@ -11,8 +11,9 @@ namespace kiln::cuda {
 enum class WgmmaOperands : std::uint8_t {
   /// Both in shared memory, with the depth contiguous.
   Shared,
-  /// The left in registers, and the right in shared memory with its columns contiguous. Only for 16-bit
-  /// floats.
+  /// The same, with the left in registers.
+  Registers,
+  /// As Registers, with the right's columns contiguous. Only for 16-bit floats.
   RegistersByColumns,
   /// As Shared, with a 2:4 sparse left of twice the depth. `run<kPair>` then also takes the places of its
   /// non-zeros, of which those of the first or second pair of each quad's lanes count. Only for 16-bit

@@ -33,20 +33,17 @@ bool normalises_rows(const fuse::Problem& product, const fuse::Problem& norm) {
 std::vector<WgmmaShape> normalised_shapes(const fuse::Problem& chain, const DeviceInfo& device) {
   const fuse::Problem& product = chain.links.front();
   const fuse::Problem& norm = chain.links.back();
-  if (norm.anchor_as<ir::Norm>() == nullptr || !normalises_rows(product, norm)) return {};
+  if (chain.links.size() != 2 || norm.anchor_as<ir::Norm>() == nullptr || !normalises_rows(product, norm))
+    return {};
   std::vector<WgmmaShape> shapes = wgmma_shapes(product, device);
   for (WgmmaShape& shape : shapes) shape.needs_whole_rows = true;
   return shapes;
 }
 
 std::string define_norm(const fuse::Problem& product, const fuse::Problem& norm, JobWriter& job) {
-  const fuse::Access& handover = fuse::handover_of(product);
-  const bool is_kept = product.operands[handover.operand].role == fuse::Operand::Role::Output;
-  job.flag("kKeepsHandover", is_kept);
-  if (is_kept) job.pointer("handover", handover);
+  write_handover(job, product, "Handover", kRun);
   job.flag("kCentred", norm.anchor_as<ir::Norm>()->centred);
   job.real("epsilon", norm.anchor_as<ir::Norm>()->epsilon);
-  job.stage().define_program("Handover", coalesced(handover_program(product), /*keep_last_axis=*/true), kRun);
   job.stage().define_program("Epilogue", coalesced(norm.epilogue, /*keep_last_axis=*/true), kRun);
   return "Normalised<Handover, Epilogue>";
 }
@@ -55,8 +52,10 @@ std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& t
                                const DeviceInfo& device) {
   const fuse::Problem& product = chain.links.front();
   const fuse::Problem& norm = chain.links.back();
-  return plan_wgmma_product(product, normalised_shapes(chain, device), tactic, device,
-                            [&](JobWriter& job, int /*run*/) { return define_norm(product, norm, job); });
+  return plan_wgmma_product(product, normalised_shapes(chain, device), WgmmaTiling::from(tactic), device,
+                            [&](JobWriter& job, const WgmmaShape& /*shape*/, int /*run*/) {
+                              return define_norm(product, norm, job);
+                            });
 }
 
 double cycles_apart(const fuse::Problem& product, const Bindings& sizes, const DeviceInfo& device) {

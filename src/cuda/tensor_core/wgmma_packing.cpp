@@ -94,11 +94,23 @@ class Packer {
       for (std::int64_t position = 0; tap != kNoTap && position < positions; ++position) {
         const std::int64_t column = dealt_column(position, run_);
         if (column >= shape_.columns) continue;
-        const std::int64_t first =
-            (column * column_stride_) + (((tap * shape_.channels) + channel) * depth_stride_);
-        write_line(&from[first], shape_.channels - channel, to, (run * positions) + position);
+        if (shape_.has_held_rows) {
+          const std::int64_t width = shape_.chunk_columns > 0 ? shape_.chunk_columns : positions;
+          const std::int64_t line =
+              (((position / width * shape_.steps()) + step) * width) + (position % width);
+          write_dealt_line(&from[column * column_stride_], channel, to, line);
+        } else {
+          write_line(&from[column * column_stride_ + (((tap * shape_.channels) + channel) * depth_stride_)],
+                     shape_.channels - channel, to, (run * positions) + position);
+        }
       }
     }
+  }
+
+  std::int64_t swizzled_chunk(std::int64_t line, std::int64_t chunk) const {
+    const std::int64_t chunks = shape_.row_bytes / kVectorBytes;
+    const std::int64_t plain = (line * chunks) + chunk;
+    return plain ^ ((plain >> 3) & (chunks - 1));
   }
 
   template <class Word>
@@ -106,9 +118,23 @@ class Packer {
     constexpr std::int64_t kChunk = kVectorBytes / sizeof(Word);
     const std::int64_t chunks = shape_.row_bytes / kVectorBytes;
     for (std::int64_t chunk = 0; chunk < std::min(chunks, available / kChunk); ++chunk) {
-      const std::int64_t plain = (line * chunks) + chunk;
-      Word* swizzled = &to[(plain ^ ((plain >> 3) & (chunks - 1))) * kChunk];
+      Word* swizzled = &to[swizzled_chunk(line, chunk) * kChunk];
       for (std::int64_t i = 0; i < kChunk; ++i) swizzled[i] = source[((chunk * kChunk) + i) * depth_stride_];
+    }
+  }
+
+  /// The depth from `first` on, in the order of HeldRows: a chunk has one 32-bit word of each lane's run.
+  template <class Word>
+  void write_dealt_line(const Word* source, std::int64_t first, std::span<Word> to, std::int64_t line) const {
+    constexpr std::int64_t kChunk = kVectorBytes / sizeof(Word);
+    constexpr std::int64_t kPerLane = kChunk / 4;
+    const std::int64_t run = shape_.held_run();
+    for (std::int64_t i = 0; i < shape_.step_depth(); ++i) {
+      const std::int64_t in_panel = (first + i) % (4 * run);
+      const std::int64_t channel = first + i - in_panel + (i % kChunk / kPerLane * run) +
+                                   (in_panel / kChunk * kPerLane) + (i % kPerLane);
+      if (channel < shape_.channels)
+        to[(swizzled_chunk(line, i / kChunk) * kChunk) + (i % kChunk)] = source[channel * depth_stride_];
     }
   }
 

@@ -12,9 +12,7 @@ namespace kiln::cuda {
 namespace {
 
 // Cycles and rates fitted to the times of convolutions and linear layers on an H100.
-constexpr double kCyclesPerStep = 53;
 constexpr double kCyclesToReadSlab = 21;
-constexpr double kCyclesPerWindowRow = 4.6;
 constexpr double kCopyLatency = 1000;
 constexpr double kCopiedBytesPerCycle = 12300;
 constexpr double kCopiedBytesPerCyclePerSm = 56;
@@ -30,13 +28,6 @@ constexpr double kCyclesToPostMoments = 1500;
 constexpr double kCyclesPerSplit = 150;
 constexpr double kSumsSentPerCycle = 5.7;
 constexpr double kRivalBlockCost = 1.3;
-
-/// The time of work that overlaps, though never perfectly.
-double overlapped(std::initializer_list<double> cycles) {
-  double sum = 0;
-  for (const double part : cycles) sum += std::pow(part, 4);
-  return std::pow(sum, 0.25);
-}
 
 class Ranking {
  public:
@@ -120,10 +111,8 @@ class Ranking {
     const auto rows = static_cast<double>(std::min<std::int64_t>(t.rows(), rows_));
     const double sums = static_cast<double>(t.rows()) * t.columns;
 
-    // A narrow instruction waits for shared memory rather than for the tensor cores.
-    const double per_instruction = std::max(t.columns / 2.0, kCyclesToReadSlab + (t.columns / 4.0));
     const double products =
-        kCyclesPerStep + (per_instruction * t.taps * t.slabs * t.groups * t.row_bytes / 32);
+        kCyclesPerStep + (cycles_per_instruction(t.columns) * t.taps * t.slabs * t.groups * t.row_bytes / 32);
     const double early_weights = rounds == 1 && t.blocks > 1 ? std::min<double>(t.stages, steps) / steps : 0;
     const double weight_rows =
         (1 - early_weights) * t.taps * t.columns * (t.sharers > 1 ? kSharedWeightsCost : 1);
@@ -161,6 +150,17 @@ class Ranking {
 };
 
 }  // namespace
+
+double overlapped(std::initializer_list<double> cycles) {
+  double sum = 0;
+  for (const double part : cycles) sum += std::pow(part, 4);
+  return std::pow(sum, 0.25);
+}
+
+// A narrow instruction waits for shared memory rather than for the tensor cores.
+double cycles_per_instruction(int columns) {
+  return std::max(columns / 2.0, kCyclesToReadSlab + (columns / 4.0));
+}
 
 std::vector<RankedTiling> rank_wgmma_tilings(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,
                                              const Bindings& sizes, const DeviceInfo& device) {

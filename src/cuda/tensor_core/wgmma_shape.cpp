@@ -123,7 +123,11 @@ std::int64_t WgmmaShape::packed_columns() const {
   return phases * round_up(columns, is_sparse ? kWidestSparseGroup : kPanel);
 }
 
-std::int64_t WgmmaShape::steps_per_tap() const { return ceil_div(channels, step_depth()); }
+std::int64_t WgmmaShape::padded_channels() const {
+  return round_up(channels, has_held_rows ? 4 * held_run() : step_depth());
+}
+
+std::int64_t WgmmaShape::steps_per_tap() const { return padded_channels() / step_depth(); }
 
 std::vector<WgmmaShape> wgmma_shapes(const fuse::Problem& problem, const DeviceInfo& device) {
   const std::optional<WgmmaShape> direct = direct_shape(problem, device);
@@ -168,7 +172,7 @@ tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
 }
 
 bool WgmmaTiling::moves_registers() const {
-  return blocks == 1 && consumer_groups() > 1 && sum_registers() > 64;
+  return blocks == 1 && consumer_groups() > 1 && (sum_registers() > 64 || later_registers > 0);
 }
 
 int WgmmaTiling::launch_registers() const { return registers_per_thread(blocks * threads() / kWarpThreads); }
@@ -195,7 +199,8 @@ int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
   const auto stage = static_cast<int>(round_up(
       ((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()),
       1024));
-  return (stages * stage) + inbox + (8 * ((2 * stages) + 1));
+  const int own = (stages * stage) + inbox + (8 * ((2 * stages) + 1));
+  return later_shared_bytes > 0 ? static_cast<int>(round_up(own, 1024)) + later_shared_bytes : own;
 }
 
 bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) const {
@@ -209,6 +214,9 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
     return false;
   if (split > 1 && (teams > 1 || sharers > 1 || split > shape.steps())) return false;
   if (shape.needs_whole_rows && (shape.columns % columns != 0 || split > 1 || shape.phases > 1)) return false;
+  if (shape.feeds_product && (columns != shape.packed_columns() || slabs * split * sharers > 1 ||
+                              later_registers > consumer_registers()))
+    return false;
   // Each block posts 8 bytes a row to each other, which must stay below the bytes of the result.
   if (4 * abreast(shape) > columns || abreast(shape) > kMostAbreast) return false;
   // The blocks of a cluster or a row run at once, and may each fill an SM.

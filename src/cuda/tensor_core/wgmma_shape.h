@@ -3,6 +3,7 @@
 // The problems that kernels/wgmma_product.cuh takes, and the ways to tile them.
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -38,11 +39,19 @@ struct WgmmaShape {
   bool needs_whole_rows = false;
   /// The weights are packed for sparse tensor cores.
   bool is_sparse = false;
+  /// The results stay in the SM, or the rows come from there: see kernels/later_products.cuh.
+  bool feeds_product = false;
+  bool has_held_rows = false;
+  /// If not 0, the weights of each so many columns are packed together.
+  int chunk_columns = 0;
 
   /// The bytes that one column's weights take in a step. Sparse ones keep half, and two bits for each.
   int weight_row_bytes() const { return is_sparse ? row_bytes * 9 / 16 : row_bytes; }
   int element_bytes() const { return static_cast<int>(size_of(type)); }
   int step_depth() const { return row_bytes / element_bytes(); }
+  /// The neighbouring elements that a lane holds of such rows.
+  int held_run() const { return element_bytes() == 1 ? 16 : 8; }
+  std::int64_t padded_channels() const;
   std::int64_t packed_columns() const;
   std::int64_t steps_per_tap() const;
   std::int64_t taps_per_step() const { return halo > 0 ? taps : 1; }
@@ -69,6 +78,9 @@ struct WgmmaTiling {
   int taps = 1;
   /// With sparse weights the slabs are of 64 columns, by this many rows. Otherwise it is 0.
   int sparse_rows = 0;
+  /// What the later products of a chain need.
+  int later_registers = 0;
+  int later_shared_bytes = 0;
 
   static WgmmaTiling from(const tune::Tactic& tactic);
   tune::Tactic tactic(std::string_view family = "wgmma") const;
@@ -93,6 +105,14 @@ struct WgmmaTiling {
   int shared_bytes(const WgmmaShape& shape) const;
   bool is_legal(const WgmmaShape& shape, const DeviceInfo& device) const;
 };
+
+// ---- The model of cycles
+
+inline constexpr double kCyclesPerStep = 53;
+inline constexpr double kCyclesPerWindowRow = 4.6;
+double cycles_per_instruction(int columns);
+/// The time of work that overlaps, though never perfectly.
+double overlapped(std::initializer_list<double> cycles);
 
 struct RankedTiling {
   double cycles = 0;

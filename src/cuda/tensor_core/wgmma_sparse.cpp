@@ -66,7 +66,8 @@ std::vector<tune::Tactic> shortlist_sparse(const fuse::Problem& problem, const B
 
 std::optional<Plan> plan_sparse(const fuse::Problem& problem, const tune::Tactic& tactic,
                                 const DeviceInfo& device) {
-  return plan_wgmma_product(problem, sparse_shapes(problem, device), tactic, device, define_own_ending);
+  return plan_wgmma_product(problem, sparse_shapes(problem, device), WgmmaTiling::from(tactic), device,
+                            define_own_ending);
 }
 
 }  // namespace

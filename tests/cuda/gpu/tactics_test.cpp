@@ -62,6 +62,7 @@ class Tactics : public testing::Test {
     DeviceInfo tiny = gpu_->info();
     tiny.sm_count = 1;
     add(tensor_core_tactics(), tiny);
+    add(product_chain_tactics(), tiny);
     tiny.sm_count = 2;
     add(sparse_tactics(), tiny);
     add(normalised_product_tactics(), gpu_->info());
@@ -114,6 +115,7 @@ TEST_F(Tactics, TensorCoreMatMuls) { check(tensor_core_matmul_cases()); }
 TEST_F(Tactics, TensorCoreConvs) { check(tensor_core_conv_cases()); }
 TEST_F(Tactics, TensorCoreTransposedConvs) { check(tensor_core_conv_transpose_cases()); }
 TEST_F(Tactics, NormalisedProducts) { check(normalised_product_cases()); }
+TEST_F(Tactics, ProductChains) { check(product_chain_cases()); }
 TEST_F(Tactics, Quantized) { check(quantized_cases()); }
 TEST_F(Tactics, ByteProducts) { check(byte_product_cases()); }
 TEST_F(Tactics, PackedProducts) { check(packed_product_cases()); }

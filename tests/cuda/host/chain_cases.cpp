@@ -117,6 +117,9 @@ std::vector<Case> chain_cases() {
            "%y = conv(%wide, %taps) size=[3,3] stride=[1,1] dilation=[1,1] pad_before=[1,1] output=[6,6] "
            "groups=16",
            {tile(4, 2, 2)}),
+      stem("[n,2,h,12]", 24, "9,3,2", "size=[9,3] stride=[1,1] dilation=[1,1] pad_before=[4,1] output=[h,12]",
+           "%y = pool(%wide) kind=max size=[2,2] stride=[1,2] dilation=[1,1] pad_before=[1,0] output=[h,6]",
+           {tile(2, 1, 6)}),
       // Only the plain tactic serves this one.
       {"chain/a product that is pooled",
        "input %x: float32[2,6,5,3]\n%w = constant float32[3,7] {random}\n%p = matmul(%x, %w)\n"

@@ -14,6 +14,10 @@ Case conversions(std::string_view type, int width) {
             %wide = mul(%x, %gain)
             %signed = quantize(%wide) to=int8
             %unsigned = quantize(%wide) to=uint8
+            %zero = constant {0}[] {{0}}
+            %positive = max(%wide, %zero)
+            %signed_positive = quantize(%positive) to=int8
+            %unsigned_positive = quantize(%positive) to=uint8
             %bits = encode_float8(%wide) to=uint8
             %from_signed = cast(%signed) to=float32
             %from_unsigned = cast(%bytes) to=float32
@@ -22,6 +26,8 @@ Case conversions(std::string_view type, int width) {
             %unsigned_edges = quantize(%edges) to=uint8
             %edge_bits = encode_float8(%edges) to=uint8
             output %unsigned
+            output %signed_positive
+            output %unsigned_positive
             output %bits
             output %from_signed
             output %from_unsigned

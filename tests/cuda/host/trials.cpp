@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <ranges>
 
 #include "cuda/host/cases.h"
 #include "cuda/plan.h"
@@ -155,7 +156,7 @@ std::vector<Trial> trials_of(const Case& test_case) {
 
 std::vector<Trial> trials_of(const Case& test_case, const ir::Graph& graph, std::span<const Tensor> inputs) {
   fuse::Schedule schedule = fuse::schedule(graph, test_case.policy);
-  fuse::apply_chains(schedule, fuse::find_chains(schedule, test_case.policy.most_links));
+  fuse::apply_chains(schedule, fuse::find_chains(schedule, test_case.policy.most_links), test_case.sizes);
   std::vector<Tensor> buffers;
   for (const fuse::Buffer& buffer : schedule.buffers) {
     const std::int64_t count = product(buffer.type.shape).evaluate(test_case.sizes);
@@ -198,6 +199,7 @@ double noise_of_family(const fuse::Problem& problem, std::string_view family) {
   // A sum that differs in its last bit may round the other way on its way to the norm.
   if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
     return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
+  if (!problem.links.empty()) return noise_of_family(problem.links.front(), family);
   const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
   const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
                                (is_packed && (family == "mma" || family == "packed_fragments"));
@@ -211,8 +213,9 @@ double noise_of_family(const fuse::Problem& problem, std::string_view family) {
 
 std::string first_mismatch(const Trial& trial, std::span<const Tensor> operands, double noise) {
   // A sum that differs in its last bit may round the other way on its way from link to link.
-  for (const fuse::Operand& operand : trial.problem.operands) {
-    if (operand.role == fuse::Operand::Role::Internal) noise += 4 * spacing(operand.type);
+  for (const fuse::Problem& link : trial.problem.links | std::views::drop(1)) {
+    if (!link.inputs.empty())
+      noise += std::min(4 * spacing(link.type_of(link.inputs.front())), spacing(DataType::Float8));
   }
   for (std::size_t index = 0; index < operands.size(); ++index) {
     if (trial.problem.operands[index].role != fuse::Operand::Role::Output) continue;
