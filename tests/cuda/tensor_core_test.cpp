@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "cuda/backend.h"
 #include "cuda/plan.h"
@@ -90,20 +91,22 @@ TEST(TensorCores, RefuseAPlanThatNoSizeCouldUse) {
   EXPECT_EQ(shortlist(problem, {{"n", 1}}, kHopper).front().name, "flash");
 }
 
-TEST(TensorCores, RefuseParametersThatADamagedFileMightHold) {
-  for (const std::string_view nodes : {kLinear, kConv, kStem, kAttention}) {
-    const fuse::Problem problem = last_problem(nodes);
-    for (const tune::Tactic& legal : shortlist(problem, {{"n", 8}}, kHopper)) {
-      for (const auto& [parameter, value] : legal.parameters) {
-        for (const std::int64_t damaged :
-             {std::int64_t{0}, -value, value + 1000, value + (std::int64_t{1} << 32)}) {
-          tune::Tactic tactic = legal;
-          tactic.parameters[parameter] = damaged;
-          EXPECT_FALSE(make_plan(problem, tactic, kHopper)) << to_string(tactic);
-        }
+void expect_damage_refused(const fuse::Problem& problem, const Bindings& sizes) {
+  for (const tune::Tactic& legal : shortlist(problem, sizes, kHopper)) {
+    for (const auto& [parameter, value] : legal.parameters) {
+      for (const std::int64_t damaged :
+           {std::int64_t{0}, -value, value + 1000, value + (std::int64_t{1} << 32)}) {
+        tune::Tactic tactic = legal;
+        tactic.parameters[parameter] = damaged;
+        EXPECT_FALSE(make_plan(problem, tactic, kHopper)) << to_string(tactic);
       }
     }
   }
+}
+
+TEST(TensorCores, RefuseParametersThatADamagedFileMightHold) {
+  for (const std::string_view nodes : {kLinear, kConv, kStem, kAttention})
+    expect_damage_refused(last_problem(nodes), {{"n", 8}});
 }
 
 fuse::Problem product_with_norm(int depth, int columns) {
@@ -134,6 +137,36 @@ TEST(TensorCores, AProductWithANormCompiles) {
     EXPECT_EQ(plan.keeps_scratch_blank, columns > 32);
     EXPECT_FALSE(compile_cubin(plan.stages.front().source, kHopper.capability).empty());
   }
+}
+
+/// The chain of all `links` products, each with a ReLU, from rows of `depth` through `wide` columns and back.
+fuse::Problem narrow_products(int depth, int wide, int links) {
+  std::string text = kiln::format("input %y0: float16[n,{}]\n%zero = constant float16[] {{0}}\n", depth);
+  for (int i = 1, from = depth; i <= links; ++i) {
+    const int to = i == links - 1 ? wide : depth;
+    text += kiln::format(
+        "%w{0} = constant float16[{2},{3}] {{1}}\n%p{0} = matmul(%y{1}, %w{0})\n%y{0} = max(%p{0}, %zero)\n",
+        i, i - 1, std::exchange(from, to), to);
+  }
+  const fuse::Schedule schedule =
+      fuse::schedule(ir::parse_graph(kiln::format("{}output %y{}", text, links)), {});
+  return fuse::find_chains(schedule, links).at(links - 2).layer.problem;
+}
+
+TEST(TensorCores, ChainProductsWhereTheTensorBetweenThemIsCostly) {
+  const auto first_choice = [](const fuse::Problem& chain, std::int64_t rows, const DeviceInfo& device) {
+    return shortlist(chain, {{"n", rows}}, device).front().name;
+  };
+  EXPECT_EQ(first_choice(narrow_products(96, 384, 2), 100'000, kHopper), "wgmma_pair");
+  EXPECT_EQ(first_choice(narrow_products(64, 256, 3), 100'000, kHopper), "wgmma_chain");
+  EXPECT_EQ(first_choice(narrow_products(256, 1024, 2), 64, kHopper), "plain");
+  EXPECT_EQ(first_choice(narrow_products(768, 3072, 2), 100'000, kHopper), "plain");
+  EXPECT_EQ(first_choice(narrow_products(96, 384, 2), 100'000, kAmpere), "plain");
+}
+
+TEST(TensorCores, RefuseDamagedParametersOfChains) {
+  for (const fuse::Problem& chain : {narrow_products(96, 384, 2), narrow_products(64, 256, 3)})
+    expect_damage_refused(chain, {{"n", 100'000}});
 }
 
 TEST(TensorCores, EachChainOfProductsCompiles) {

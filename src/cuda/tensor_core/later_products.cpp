@@ -93,11 +93,9 @@ std::vector<int> LaterProducts::chunk_widths() const {
 }
 
 bool LaterProducts::is_legal(const Chunking& chunking) const {
-  // A stage is refilled only after the next one has been used.
-  constexpr int kLeastStages = 3;
   if (std::ranges::count(chunk_widths(), chunking.columns) == 0) return false;
   const int count = chunks(chunking.columns);
-  return chunking.stages >= std::min(count, kLeastStages) &&
+  return chunking.stages >= std::min(count, Chunking::kLeastStages) &&
          chunking.stages <= std::min(count, Chunking::kMostStages);
 }
 

@@ -14,6 +14,8 @@ namespace kiln::cuda {
 
 /// The body's columns are taken `columns` at a time, through a ring of `stages` chunks of weights.
 struct Chunking {
+  /// Unless it holds all chunks: a stage is refilled only after the next one has been used.
+  static constexpr int kLeastStages = 3;
   static constexpr int kMostStages = 32;
 
   int columns = 0;

@@ -58,10 +58,10 @@ struct HeadedChain {
 std::optional<Plan> plan_chain(const fuse::Problem& problem, const tune::Tactic& tactic,
                                const DeviceInfo& device) {
   const std::optional<HeadedChain> chain = HeadedChain::of(problem, device);
+  if (!chain) return std::nullopt;
   const Chunking chunking = Chunking::from(tactic);
-  const std::optional<WgmmaTiling> tiling =
-      chain ? chain->with_room(WgmmaTiling::from(tactic), chunking) : std::nullopt;
-  if (!chain || !tiling) return std::nullopt;
+  const std::optional<WgmmaTiling> tiling = chain->with_room(WgmmaTiling::from(tactic), chunking);
+  if (!tiling) return std::nullopt;
   const fuse::Problem& head = problem.links.front();
   std::optional<Plan> plan = plan_wgmma_product(
       head, chain->heads, *tiling, device, [&](JobWriter& job, const WgmmaShape& shape, int run) {
@@ -85,8 +85,9 @@ std::optional<std::pair<WgmmaTiling, Chunking>> with_stages(const HeadedChain& c
   constexpr int kMostHeadStages = 8;
   constexpr int kStreamedBytes = 64 << 10;
   const int all = chain.later.chunks(width);
-  const int few = std::min(all, std::max(3, kStreamedBytes / chain.later.chunk_bytes(width)));
-  for (const int chunks : {all, few, std::min(all, 3)}) {
+  const int fewest = std::min(all, Chunking::kLeastStages);
+  const int few = std::clamp(kStreamedBytes / chain.later.chunk_bytes(width), fewest, all);
+  for (const int chunks : {all, few, fewest}) {
     std::optional<WgmmaTiling> t = chain.with_room(tiling, {width, chunks});
     if (!t) continue;
     t->stages = most_stages(static_cast<int>(std::min<std::int64_t>(kMostHeadStages, 3 * head.steps())),
