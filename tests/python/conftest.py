@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,11 @@ import tensorkiln
 @functools.cache
 def has_gpu():
     return tensorkiln.build(small_models.negation([1])).target == "cuda"
+
+
+def pytest_configure():
+    # A background job ignores Ctrl-C, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
