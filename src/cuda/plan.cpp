@@ -17,8 +17,8 @@ constexpr std::string_view kPlain = "plain";
 /// Families within a tier compete. A later tier serves only what those before it cannot.
 std::vector<std::vector<Family>> family_tiers(const fuse::Problem& problem) {
   if (!problem.links.empty())
-    return {
-        {kWgmmaWindowChainFamily, kWindowChainFamily, kWgmmaNormFamily, kWgmmaChainFamily, kWgmmaPairFamily}};
+    return {{kWgmmaWindowChainFamily, kWindowChainFamily, kWgmmaNormFamily, kWgmmaHeadsFamily,
+             kWgmmaChainFamily, kWgmmaPairFamily}};
   const std::span<const Family> tensor_cores = tensor_core_families();
   std::vector<Family> first = {kPackedRowsFamily};
   first.insert(first.end(), tensor_cores.begin(), tensor_cores.end());

@@ -35,7 +35,8 @@ bool is_product_or_pool(const Problem& problem) {
 
 /// Where a second link could take over from a first; null if the problem cannot be one.
 const Access* main_input(const Problem& problem) {
-  if (is_product_or_pool(problem)) return &problem.inputs.front();
+  if (is_product_or_pool(problem) || problem.anchor_as<ir::Attention>() != nullptr)
+    return &problem.inputs.front();
   if (problem.anchor_as<ir::Norm>() == nullptr) return nullptr;
   const Instruction& value = problem.prologue.instructions.back();
   return value.kind == Instruction::Kind::Load ? &value.access : nullptr;
@@ -59,7 +60,7 @@ std::optional<int> fed_operand(const Layer& first, const Layer& second) {
 bool reads_whole_rows(const Problem& problem) {
   if (const auto* conv = problem.anchor_as<ir::Conv>())
     return conv->groups == 1 && conv->window.is_pointwise(problem.inputs.front().shape);
-  return problem.anchor_as<ir::Pool>() == nullptr;
+  return problem.anchor_as<ir::MatMul>() != nullptr || problem.anchor_as<ir::Norm>() != nullptr;
 }
 
 /// What keeps a layer from being chained to the one that feeds it; empty if nothing does.
@@ -217,14 +218,19 @@ bool is_dense(const Access& access, const Shape& shape) {
   return access.offset == 0 && merged_stride(shape, access.strides) == Dim(1);
 }
 
-bool hands_over_in_order(const Problem& link, const Problem& next, const Access& read, const Shape& shape) {
+bool hands_over_densely(const Problem& link, const Problem& next) {
   using Kind = Instruction::Kind;
+  const Access& handover = handover_of(link);
   const auto loads_handover = [&](const Instruction& instruction) {
-    return instruction.kind == Kind::Load && instruction.access.operand == read.operand;
+    return instruction.kind == Kind::Load && instruction.access.operand == handover.operand;
   };
-  return is_dense(read, shape) && is_dense(handover_of(link), link.epilogue.space) &&
+  return is_dense(handover, link.epilogue.space) &&
          std::ranges::count(link.epilogue.instructions, Kind::AnchorResult, &Instruction::kind) > 0 &&
-         std::ranges::none_of(next.epilogue.instructions, loads_handover) &&
+         std::ranges::none_of(next.epilogue.instructions, loads_handover);
+}
+
+bool hands_over_in_order(const Problem& link, const Problem& next, const Access& read, const Shape& shape) {
+  return is_dense(read, shape) && hands_over_densely(link, next) &&
          std::ranges::count(next.inputs, read.operand, &Access::operand) <= 1;
 }
 

@@ -21,8 +21,8 @@ struct Chain {
 };
 
 /// Each product or pool goes on with the next layer, if that is a norm or a pointwise product of its result,
-/// or any product or pool and the result's only reader. Chains may overlap, and come in order of their first
-/// step and then their length. It looks no further than the first step that is not a layer.
+/// or any product, pool or attention and the result's only reader. Chains may overlap, and come in order of
+/// their first step and then their length. It looks no further than the first step that is not a layer.
 std::vector<Chain> find_chains(const Schedule& schedule, int most_links);
 
 /// Gives each layer that a product or pool feeds, and that find_chains does not join to it, the reason.
@@ -37,6 +37,10 @@ inline const Access& handover_of(const Problem& link) { return link.epilogue.sto
 
 /// Whether an access takes the points of `shape` in row-major order, from the start of its operand.
 bool is_dense(const Access& access, const Shape& shape);
+
+/// Whether a link stores its results in the order in which they are made, and the next one's epilogue does
+/// not read them.
+bool hands_over_densely(const Problem& link, const Problem& next);
 
 /// Whether `read`, over `shape`, takes the results of one link in the order in which they are made, and the
 /// next link reads them in no other way.

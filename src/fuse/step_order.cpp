@@ -38,14 +38,28 @@ class Sorter {
   }
 
   std::vector<Step> run() && {
+    std::vector<std::size_t> fixed;
     for (std::size_t index = 0; index < steps_.size(); ++index) {
-      if (!placed_[index] && !may_move(steps_[index])) place(index);
+      if (!may_move(steps_[index])) fixed.push_back(index);
+    }
+    for (std::size_t i = 0; i < fixed.size(); ++i) {
+      if (i + 1 < fixed.size()) place_bias(fixed[i], fixed[i + 1]);
+      place(fixed[i]);
     }
     for (std::size_t index = 0; index < steps_.size(); ++index) place(index);
     return std::move(sorted_);
   }
 
  private:
+  /// A step of the host is not overtaken, as it may give the bias its sizes.
+  void place_bias(std::size_t before, std::size_t reader) {
+    const auto* layer = std::get_if<Layer>(&steps_[reader]);
+    if (!std::holds_alternative<Layer>(steps_[before]) || layer == nullptr ||
+        layer->problem.anchor_as<ir::Attention>() == nullptr || layer->problem.inputs.size() < 4)
+      return;
+    for (const std::size_t writer : writers_[layer->buffers[layer->problem.inputs[3].operand]]) place(writer);
+  }
+
   // After the steps that it reads from. It has its own stack, since chains of them can be very long.
   void place(std::size_t root) {
     struct Visit {

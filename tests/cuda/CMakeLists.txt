@@ -1,6 +1,7 @@
 add_subdirectory(host)
 
-add_library(kiln_tensor_core_cases STATIC low_precision_cases.cpp product_chain_cases.cpp tensor_core_cases.cpp)
+add_library(kiln_tensor_core_cases STATIC
+  attention_chain_cases.cpp low_precision_cases.cpp product_chain_cases.cpp tensor_core_cases.cpp)
 target_link_libraries(kiln_tensor_core_cases PUBLIC kiln_cuda_cases)
 target_compile_options(kiln_tensor_core_cases PRIVATE -O0)
 kiln_enable_warnings(kiln_tensor_core_cases)

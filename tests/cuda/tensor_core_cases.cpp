@@ -99,6 +99,30 @@ Case attention(std::string_view type, std::string_view q, std::string_view k, st
 }
 
 /// A mask that hides about half the keys with `hidden`, and every key from some queries.
+/// Of 700 keys, those from `first` to `end` have no bias, and the rest have `hidden`. The scores grow by up
+/// to `growth` times along the keys, so that later ones dwarf earlier ones.
+Case padded_attention(int first, int end, std::string_view hidden, int growth) {
+  constexpr int kKeys = 700;
+  std::vector<std::string_view> bias;
+  std::vector<double> gains;
+  for (int key = 0; key < kKeys; ++key) {
+    bias.push_back(first <= key && key < end ? "0" : hidden);
+    gains.push_back(1 + (key / 150 * 150 * (growth - 1) / kKeys));
+  }
+  return {.name = kiln::format("attention to keys {} to {}, else {}, growing {} times", first, end, hidden,
+                               growth),
+          .graph = kiln::format(R"(
+            input %q: float16[1,40,1,32]
+            input %plain: float16[1,700,1,32]
+            input %v: float16[1,700,1,32]
+            %bias = constant float32[1,1,1,700] {{{}}}
+            %gains = constant float16[1,700,1,1] {{{}}}
+            %k = mul(%plain, %gains)
+            %y = attention(%q, %k, %v, %bias) scale=0.2
+            output %y)",
+                                join(bias, ", "), join(gains, ", "))};
+}
+
 Case masked_attention(std::string_view hidden, std::string_view attributes) {
   return {.name = kiln::format("attention masked with {} {}", hidden, attributes),
           .graph = kiln::format(R"(
@@ -250,6 +274,13 @@ std::vector<Case> flash_attention_cases() {
       masked_attention("-3.4028234e38", ""),
       masked_attention("-inf", "zero_masked_rows=true"),
       masked_attention("-inf", ""),
+      padded_attention(0, 333, "-3.4028234e38", 1),
+      padded_attention(290, 700, "-3.4028234e38", 1),
+      padded_attention(290, 699, "-inf", 4),
+      padded_attention(130, 700, "-200", 1),
+      padded_attention(130, 520, "-2", 8),
+      padded_attention(0, 0, "-3.4028234e38", 1),
+      attention("float16", "[2,300,2,64]", "[2,300,2,64]", "[2,300,2,64]", "", "scale=0.125 causal=true"),
   };
 }
 
@@ -282,6 +313,7 @@ std::vector<tune::Tactic> tensor_core_tactics() {
                                  {"stem", {{"warps", 4}, {"rows", 4}, {"blocks", 1}}},
                                  {"wgmma_attention", {{"groups", 1}, {"turns", 4}, {"keys", 208}}},
                                  {"wgmma_attention", {{"groups", 2}, {"turns", 1}, {"keys", 48}}},
+                                 {"wgmma_attention", {{"groups", 3}, {"turns", 1}, {"keys", 32}}},
                                  {"flash", {{"warps", 3}, {"blocks", 2}, {"keys", 48}}},
                                  {"flash", {{"warps", 8}, {"blocks", 1}, {"keys", 16}}}});
   return tactics;

@@ -13,6 +13,7 @@ std::vector<Case> tensor_core_conv_cases();
 std::vector<Case> tensor_core_conv_transpose_cases();
 std::vector<Case> normalised_product_cases();
 std::vector<Case> product_chain_cases();
+std::vector<Case> attention_chain_cases();
 std::vector<Case> stem_cases();
 std::vector<Case> flash_attention_cases();
 std::vector<Case> byte_product_cases();
@@ -23,6 +24,7 @@ std::vector<Case> sparse_product_cases();
 std::vector<tune::Tactic> tensor_core_tactics();
 std::vector<tune::Tactic> normalised_product_tactics();
 std::vector<tune::Tactic> product_chain_tactics();
+std::vector<tune::Tactic> attention_chain_tactics();
 std::vector<tune::Tactic> sparse_tactics();
 
 }  // namespace kiln::cuda::test

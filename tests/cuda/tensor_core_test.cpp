@@ -169,18 +169,57 @@ TEST(TensorCores, RefuseDamagedParametersOfChains) {
     expect_damage_refused(chain, {{"n", 100'000}});
 }
 
-TEST(TensorCores, EachChainOfProductsCompiles) {
-  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
-  for (const Case& test_case : product_chain_cases()) {
+void expect_each_chain_compiles(const std::vector<Case>& cases, const std::vector<tune::Tactic>& tactics) {
+  for (const Case& test_case : cases) {
     SCOPED_TRACE(test_case.name);
-    const std::vector<Trial> trials = trials_of(test_case);
-    ASSERT_EQ(trials.size(), 1);
+    const fuse::Problem chain = trials_of(test_case).back().problem;
     std::optional<Plan> plan;
-    for (const tune::Tactic& tactic : product_chain_tactics()) {
-      if (!plan) plan = make_plan(trials.front().problem, tactic, kHopper);
+    for (const tune::Tactic& tactic : tactics) {
+      if (!plan) plan = make_plan(chain, tactic, kHopper);
     }
     EXPECT_FALSE(compile_cubin(plan.value().stages.front().source, kHopper.capability).empty());
   }
+}
+
+TEST(TensorCores, EachChainOfProductsCompiles) {
+  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  for (const Case& test_case : product_chain_cases()) ASSERT_EQ(trials_of(test_case).size(), 1);
+  expect_each_chain_compiles(product_chain_cases(), product_chain_tactics());
+}
+
+TEST(TensorCores, EachChainOfAttentionCompiles) {
+  if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  expect_each_chain_compiles(attention_chain_cases(), attention_chain_tactics());
+}
+
+/// A product's 768 columns as four heads, with `taken` for the keys and values that follow the queries.
+fuse::Problem projected_attention(std::string_view length, std::string_view taken) {
+  const std::string text = kiln::format(R"(
+    input %x: float16[n,{0},256]
+    %w = constant float16[256,768] {{1}}
+    %p = matmul(%x, %w)
+    %all = reshape(%p) shape=[n,{0},12,64]
+    %q = slice(%all) starts=[0,0,0,0] sizes=[n,{0},4,64] steps=[1,1,1,1]
+    %k = slice(%all) starts=[0,0,4,0] sizes=[n,{1},64] steps=[1,1,1,1]
+    %v = slice(%all) starts=[0,0,8,0] sizes=[n,{1},64] steps=[1,1,1,1]
+    %y = attention(%q, %k, %v)
+    output %y)",
+                                        length, taken);
+  return fuse::find_chains(fuse::schedule(ir::parse_graph(text), {}), 2).at(0).layer.problem;
+}
+
+TEST(TensorCores, TakeAttentionWhereManyShortSequencesAttendToThemselves) {
+  const auto first_choice = [](const fuse::Problem& chain, std::int64_t sequences, const DeviceInfo& device) {
+    return shortlist(chain, {{"n", sequences}, {"s", 128}}, device).front().name;
+  };
+  EXPECT_EQ(first_choice(projected_attention("128", "128,4"), 256, kHopper), "wgmma_heads");
+  EXPECT_EQ(first_choice(projected_attention("128", "128,4"), 256, kAmpere), "plain");
+  EXPECT_EQ(first_choice(projected_attention("128", "128,4"), 1, kHopper), "plain");
+  EXPECT_EQ(first_choice(projected_attention("128", "120,4"), 256, kHopper), "plain");
+  EXPECT_EQ(first_choice(projected_attention("128", "128,2"), 256, kHopper), "plain");
+  EXPECT_EQ(first_choice(projected_attention("257", "257,4"), 256, kHopper), "plain");
+  EXPECT_EQ(first_choice(projected_attention("s", "s,4"), 256, kHopper), "plain");
+  expect_damage_refused(projected_attention("128", "128,4"), {{"n", 256}});
 }
 
 TEST(TensorCores, ServeBytesAndPackedAndSparseWeights) {

@@ -44,6 +44,19 @@ TEST(Chains, WithAWindowNeedAHandoverThatNothingElseReads) {
   EXPECT_EQ(chained_steps(text + "\noutput %p").size(), 0);
 }
 
+TEST(Chains, WithAnAttentionLetItsBiasGoFirst) {
+  const std::string text = R"(
+    input %x: float32[1,4,4,6]
+    input %mask: float32[1,4,4,4]
+    %w = weights [6,4]
+    %p = matmul(%x, %w)
+    %bias = neg(%mask)
+    %y = attention(%p, %p, %p, %bias)
+    output %y)";
+  EXPECT_EQ(chained_steps(text), std::vector<std::size_t>{1});
+  EXPECT_EQ(chained_steps(text + "\noutput %p").size(), 0);
+}
+
 TEST(Chains, EndBeforeALinkThatWouldReadTheirOwnStore) {
   const Schedule steps = schedule(graph_of(R"(
     input %x: float32[n,4]

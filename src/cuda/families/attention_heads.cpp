@@ -4,8 +4,7 @@
 
 namespace kiln::cuda {
 
-void write_heads(JobWriter& job) {
-  const fuse::Problem& problem = job.stage().problem();
+void write_heads(JobWriter& job, const fuse::Problem& problem) {
   const ir::Attention& attention = *problem.anchor_as<ir::Attention>();
   const Shape& q = problem.inputs[0].shape;
   const Shape& k = problem.inputs[1].shape;

@@ -54,7 +54,7 @@ std::optional<Plan> plan_attention(const fuse::Problem& problem, const tune::Tac
 
   JobWriter job(problem, IndexWidth::Narrow, "simt_attention.cuh", 4 * queries);
   job.stage().define_program("Epilogue", problem.epilogue, vector_width(problem.epilogue, run));
-  write_heads(job);
+  write_heads(job, problem);
   job.type("Element", problem.type_of(problem.inputs[0]));
   job.constant("kQueries", queries);
   job.constant("kKeys", keys);
@@ -84,7 +84,7 @@ Plan plain_attention(const fuse::Problem& problem, const DeviceInfo& device) {
   const Dim warps = row_count(problem.epilogue) * ceil_div(value_size, kChunk);
   JobWriter job(problem, IndexWidth::Wide, "simt_attention.cuh", kThreads);
   job.stage().define_program("Epilogue", problem.epilogue, 1);
-  write_heads(job);
+  write_heads(job, problem);
   job.constant("kChunk", kChunk);
   job.size("head_size", problem.inputs[0].shape.back());
   job.size("value_size", value_size);

@@ -14,7 +14,7 @@ class FlashAttention {
       : p_(p),
         tile_(p, kTileQueries),
         warp_query_(tensor_core::warp_number() * 16 * kBlocks),
-        softmax_(p, tile_, warp_query_) {}
+        softmax_(p, tile_.batch, tile_.head, tile_.first + warp_query_) {}
 
   KILN_DEVICE void run() {
     using namespace tensor_core;
@@ -28,8 +28,7 @@ class FlashAttention {
     copy_keys(0, 0);
     uint32 stage = 0;
     _Pragma("unroll 1") for (Index first_key = 0; first_key < keys; first_key += Job::kKeys, stage ^= 1) {
-      typename Softmax::Bias bias;
-      if (softmax_.sees(first_key)) softmax_.load_bias(bias, first_key);
+      typename Softmax::Bias bias = softmax_.bias_of(first_key);
       await_copies<0>();
       __syncthreads();
       if (Job::kStages > 1 && first_key + Job::kKeys < keys) copy_keys(stage ^ 1, first_key + Job::kKeys);

@@ -118,6 +118,13 @@ KILN_DEVICE void drain_box(SharedAddress to, const TensorMap& map, int column, i
       : "memory");
 }
 
+KILN_DEVICE void copy_box(SharedAddress to, const TensorMap& map, int column, int row, int batch,
+                          Barrier done) {
+  asm volatile(KILN_TENSOR_COPY("3d", "") "[%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map), "r"(done.address),
+               "r"(column), "r"(row), "r"(batch)
+               : "memory");
+}
+
 KILN_DEVICE void copy_box(SharedAddress to, const TensorMap& map, int column, int row, int head, int batch,
                           Barrier done) {
   asm volatile(KILN_TENSOR_COPY("4d", "") "[%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
@@ -241,6 +248,16 @@ template <int kCount>
 KILN_DEVICE void pin(int32 (&sums)[kCount]) {
   KILN_UNROLL
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
+/// Runs the products that `start()` issues, and waits for their sums.
+template <class Sums, class Start>
+KILN_DEVICE void multiply_now(Sums& sums, Start start) {
+  begin_products();
+  start();
+  commit_products();
+  await_products<0>();
+  pin(sums);
 }
 
 template <int kRegisters>

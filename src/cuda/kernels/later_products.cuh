@@ -230,13 +230,11 @@ class LaterProducts {
   template <class Link, int kDepth, class Sum, int kCount, class Left>
   static KILN_DEVICE void multiply(Sum (&sums)[kCount], Left left, hopper::SharedAddress weights,
                                    bool accumulate) {
-    hopper::begin_products();
-    KILN_UNROLL
-    for (int step = 0; step < HeldRows<typename Link::Element, kDepth>::kSteps; ++step)
-      Link::Instruction::run(sums, left(step), operand(weights, 2 * kCount, step), accumulate || step > 0);
-    hopper::commit_products();
-    hopper::await_products<0>();
-    hopper::pin(sums);
+    hopper::multiply_now(sums, [&] {
+      KILN_UNROLL
+      for (int step = 0; step < HeldRows<typename Link::Element, kDepth>::kSteps; ++step)
+        Link::Instruction::run(sums, left(step), operand(weights, 2 * kCount, step), accumulate || step > 0);
+    });
   }
 
   const Params& p_;

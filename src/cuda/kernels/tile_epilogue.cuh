@@ -138,9 +138,10 @@ class TileEpilogue {
   }
 
   /// For a program that returns its result and is as wide as a run: `take(panel, r, row, column, results)`.
-  template <class Take>
+  /// The takes of a panel free `kFreed` registers.
+  template <int kFreed = 0, class Take>
   KILN_DEVICE void evaluate(const float (&sums)[kBlocks][kPanels * 16], Take take) {
-    for_each_panel<0>(sums, [&](int panel, auto run) {
+    for_each_panel<kFreed>(sums, [&](int panel, auto run) {
       inputs_[panel].evaluate(
           p_, row_, columns_of(panel), run,
           [&](int r, Index m, Index n, const auto& results) { take(panel, r, m, n, results); });

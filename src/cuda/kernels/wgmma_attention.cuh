@@ -1,8 +1,8 @@
 #pragma once
 
-// Flash attention on Hopper. Each warpgroup takes 64 of a head's queries at a time, and the blocks that share
-// an SM hide one another's softmax. Where all keys fit one stage, a block keeps them for `kTurns` tiles of
-// queries.
+// Flash attention on Hopper. Each warpgroup takes 64 of a head's queries at a time, and the warpgroups that
+// share an SM hide one another's softmax. Where all keys fit one stage, a block keeps them for `kTurns` tiles
+// of queries.
 
 #include "hopper.cuh"
 #include "running_softmax.cuh"
@@ -21,6 +21,7 @@ class WgmmaAttention {
     if (is_copier()) {
       for (int i = 0; i < 3; ++i) hopper::prefetch_map(p_.map[i]);
       for (int i = 0; i < kBarriers; ++i) barrier(i).initialise(1);
+      for (int stage = 0; stage < Job::kStages; ++stage) leavers(stage) = 0;
       hopper::publish_barriers();
     }
     __syncthreads();
@@ -53,7 +54,7 @@ class WgmmaAttention {
   static constexpr int kStageBytes = (kHeadBands + kValueBands) * kBandBytes;
   static constexpr int kBarrierOffset = Job::kStages * kStageBytes + (Job::kTurns > 1 ? 2 : 1) * kQueryBytes;
   static constexpr int kBarriers = 2 + 2 * Job::kStages;
-  static_assert(kBarrierOffset + 8 * kBarriers <= Job::kSharedBytes &&
+  static_assert(kBarrierOffset + 8 * kBarriers + 4 * Job::kStages <= Job::kSharedBytes &&
                 (Job::kTurns == 1 || Job::kStages == 1));
 
   using Barrier = hopper::Barrier;
@@ -74,6 +75,10 @@ class WgmmaAttention {
   static KILN_DEVICE Barrier queries_arrived(uint32 turn) { return barrier(turn % 2); }
   static KILN_DEVICE Barrier keys_arrived(Index tile) { return barrier(2 + tile % Job::kStages * 2); }
   static KILN_DEVICE Barrier values_arrived(Index tile) { return barrier(3 + tile % Job::kStages * 2); }
+  /// Counts the warps that are done with a stage.
+  static KILN_DEVICE uint32& leavers(Index tile) {
+    return tensor_core::shared_at<uint32>(barrier(kBarriers).address + tile % Job::kStages * 4);
+  }
 
   KILN_DEVICE bool is_copier() const { return warp_ == 0 && hopper::is_elected(); }
   KILN_DEVICE bool has_queries(uint32 turn) const {
@@ -100,22 +105,31 @@ class WgmmaAttention {
     copy<kValueBands, Job::kKeys>(values_of(tile), p_.map[2], tile * Job::kKeys, group, values_arrived(tile));
   }
 
+  /// The last warp to leave a stage refills it, so that none waits for another.
+  KILN_DEVICE void leave(Index tile) const {
+    constexpr uint32 kLastWarp = Job::kThreads / 32 - 1;
+    if (hopper::is_elected() && atomicInc(&leavers(tile), kLastWarp) == kLastWarp)
+      copy_keys(tile + Job::kStages);
+    __syncwarp();
+  }
+
   KILN_DEVICE void attend(uint32 turn, Index key_tiles) const {
-    Softmax softmax(p_, tile_, turn * kTurnQueries + warp_ * 16);
+    const Index first_query = tile_.first + turn * kTurnQueries;
+    Softmax softmax(p_, tile_.batch, tile_.head, first_query + warp_ * 16);
     const Operand queries(queries_of(turn) + warp_ / 4 * 64 * kRowBytes);
+    const Index own_keys = visible_keys<Job>(p_, first_query + (warp_ / 4 + 1) * 64);
     _Pragma("unroll 1") for (Index tile = 0; tile < key_tiles; ++tile) {
-      typename Softmax::Bias bias;
+      const bool is_refilled = tile + Job::kStages < key_tiles;
+      if (Job::kCausal && kTurnQueries > 64 && tile > 0 && !is_refilled && tile * Job::kKeys >= own_keys)
+        break;
+      typename Softmax::Bias bias = softmax.bias_of(tile * Job::kKeys);
       typename Softmax::Scores scores;
       typename Softmax::Weights weights;
-      softmax.load_bias(bias, tile * Job::kKeys);
       if (tile == 0) queries_arrived(turn).wait(turn / 2 % 2);
       multiply_keys(scores[0], queries, tile);
       softmax.weigh(scores, bias, tile * Job::kKeys, weights);
       multiply_values(softmax.sums[0], weights, tile);
-      if (tile + Job::kStages < key_tiles) {
-        __syncthreads();
-        if (is_copier()) copy_keys(tile + Job::kStages);
-      }
+      if (is_refilled) leave(tile);
     }
     softmax.store();
   }
@@ -123,17 +137,15 @@ class WgmmaAttention {
   static KILN_DEVICE void multiply_keys(float (&scores)[Job::kKeys / 2], Operand queries, Index tile) {
     const Operand keys(keys_of(tile));
     keys_arrived(tile).wait(tile / Job::kStages % 2);
-    hopper::begin_products();
-    KILN_UNROLL
-    for (int column = 0; column < Job::kHeadSize; column += 16) {
-      const int band = column / kBand;
-      const int offset = column % kBand * 2;
-      ByKeys::run(scores, queries.after(band * kTurnQueries * kRowBytes + offset).descriptor(),
-                  keys.after(band * kBandBytes + offset).descriptor(), column > 0);
-    }
-    hopper::commit_products();
-    hopper::await_products<0>();
-    hopper::pin(scores);
+    hopper::multiply_now(scores, [&] {
+      KILN_UNROLL
+      for (int column = 0; column < Job::kHeadSize; column += 16) {
+        const int band = column / kBand;
+        const int offset = column % kBand * 2;
+        ByKeys::run(scores, queries.after(band * kTurnQueries * kRowBytes + offset).descriptor(),
+                    keys.after(band * kBandBytes + offset).descriptor(), column > 0);
+      }
+    });
   }
 
   static KILN_DEVICE void multiply_values(float (&sums)[kValueBands * kBand / 2],
@@ -141,18 +153,16 @@ class WgmmaAttention {
     const Operand values(values_of(tile));
     values_arrived(tile).wait(tile / Job::kStages % 2);
     hopper::pin(sums);
-    hopper::begin_products();
-    KILN_UNROLL
-    for (int step = 0; step < Job::kKeys / 16; ++step) {
+    hopper::multiply_now(sums, [&] {
       KILN_UNROLL
-      for (int band = 0; band < kValueBands; ++band) {
-        ByValues::run(sums + band * kBand / 2, weights[0][step],
-                      values.after(band * kBandBytes + step * 16 * kRowBytes).descriptor(), true);
+      for (int step = 0; step < Job::kKeys / 16; ++step) {
+        KILN_UNROLL
+        for (int band = 0; band < kValueBands; ++band) {
+          ByValues::run(sums + band * kBand / 2, weights[0][step],
+                        values.after(band * kBandBytes + step * 16 * kRowBytes).descriptor(), true);
+        }
       }
-    }
-    hopper::commit_products();
-    hopper::await_products<0>();
-    hopper::pin(sums);
+    });
   }
 
   const Params& p_;

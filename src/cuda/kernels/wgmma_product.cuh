@@ -7,6 +7,7 @@
 // none are left. A cluster either splits one tile's depth, or takes tiles above one another and shares their
 // weights.
 
+#include "attention_epilogue.cuh"
 #include "later_products.cuh"
 #include "norm_epilogue.cuh"
 #include "split_epilogue.cuh"
@@ -260,6 +261,8 @@ class WgmmaProduct {
       filled(slot.stage).wait(slot.lap);
       multiply_sparse<Job, Instruction>(sums, activations(slot.stage), weights(slot.stage), warp, step > 0);
       hopper::await_products<0>();
+      // All lanes have read the stage, and only one releases it.
+      __syncwarp();
       if (++step == step_count()) return slot.stage;
       release(slot.stage);
     }
@@ -277,6 +280,8 @@ class WgmmaProduct {
     } else if constexpr (Job::kFeedsProduct) {
       return ChainEpilogue<Job, decltype(row)>(p_, row, {turn, tile + tile_stride() >= tiles()},
                                                turn % Job::kTeams * Tile::kWarps + warp);
+    } else if constexpr (Job::kAttends) {
+      return AttentionEpilogue<Job, Epilogue, Tile>(p_, corner, turn % Job::kTeams, warp);
     } else if constexpr (Job::kNormalises) {
       return NormEpilogue<Job, Epilogue, Tile, decltype(row)>(p_, row, corner, warp);
     } else {
@@ -299,9 +304,12 @@ class WgmmaProduct {
       if (Job::kTeams > 1 && turn > 0) hopper::wait_at(1 + team, kTwoTeams);
       Sums sums;
       // Unless they are set, the assembler keeps them alive through the later products.
-      if constexpr (Job::kFeedsProduct) {
+      if constexpr (Job::kFeedsProduct || Job::kAttends) {
         KILN_UNROLL
-        for (auto& sum : sums[0]) sum = 0;
+        for (auto& slab : sums) {
+          KILN_UNROLL
+          for (auto& sum : slab) sum = 0;
+        }
       }
       uint32 last_stage;
       if constexpr (Job::kIsSparse) {

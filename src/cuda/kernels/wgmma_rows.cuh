@@ -59,6 +59,24 @@ class MatrixRows {
   Index first_row_;
 };
 
+/// Whole sequences, each padded with zeros to `Job::kSpan` rows.
+template <class Job>
+class SequenceRows {
+ public:
+  KILN_DEVICE SequenceRows(const Params& p, Index first_row)
+      : p_(p), first_sequence_(first_row / Job::kSpan) {}
+
+  static KILN_DEVICE Index shift(const Params&, Index) { return 0; }
+
+  KILN_DEVICE void copy(hopper::SharedAddress to, uint32 step, hopper::Barrier done) const {
+    hopper::copy_box(to, p_.map[0], step * Job::kStepDepth, 0, first_sequence_, done);
+  }
+
+ private:
+  const Params& p_;
+  Index first_sequence_;
+};
+
 /// The windows of output pixels. Steps run over the taps, and within a tap over the channels.
 template <class Job>
 class WindowRows {

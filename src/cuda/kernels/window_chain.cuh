@@ -10,6 +10,7 @@
 #include "chain_filters.cuh"
 #include "chain_sources.cuh"
 #include "tensor_core.cuh"
+#include "tile_epilogue.cuh"
 
 namespace kiln {
 
@@ -188,11 +189,8 @@ class WindowChain {
     KILN_UNROLL
     for (int half = 0; half < 2; ++half) {
       const Pixel& pixel = pixels[half];
-      Vector<float, 8> products;
-      KILN_UNROLL
-      for (int i = 0; i < 8; ++i) products[i] = sums[i / 2 * 4 + 2 * half + i % 2];
       auto words = bit_cast<Vector<uint32, 4>>(Handover::finish(
-          p_, pixel.number, channel, columns, Handover::load(p_, pixel.number, channel), products));
+          p_, pixel.number, channel, columns, Handover::load(p_, pixel.number, channel), run_of(sums, half)));
       KILN_UNROLL
       for (int i = 0; i < 4; ++i) words[i] = pixel.exists ? words[i] : Filter::kPadding;
       store_vector(band + 8 * half * kSlice + threadIdx.x % 32 * 8, bit_cast<Vector<T, 8>>(words));

@@ -23,6 +23,7 @@ extern const Family kFlashAttentionFamily;
 extern const Family kWindowChainFamily;
 extern const Family kWgmmaWindowChainFamily;
 extern const Family kWgmmaNormFamily;
+extern const Family kWgmmaHeadsFamily;
 extern const Family kWgmmaChainFamily;
 extern const Family kWgmmaPairFamily;
 

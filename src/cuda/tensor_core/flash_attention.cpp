@@ -29,7 +29,7 @@ std::optional<Plan> plan_flash(const fuse::Problem& problem, const tune::Tactic&
   if (resident == 0) return std::nullopt;
 
   JobWriter job(problem, IndexWidth::Narrow, "flash_attention.cuh", warps * kWarpThreads);
-  Plan plan = {.guards = write_flash_heads(job, keys)};
+  Plan plan = {.guards = write_flash_heads(job, problem, keys)};
   job.constant("kBlocks", blocks);
   job.constant("kSharedBytes", shared_bytes);
   Stage& stage = plan.stages.emplace_back(

@@ -27,7 +27,7 @@ int flash_registers(const fuse::Problem& problem, int blocks, int keys, std::int
 int resident_blocks(const DeviceInfo& device, int warps, int registers, std::int64_t shared_bytes);
 
 /// Describes the problem and its tiles of keys, and defines the epilogue. Gives the guards.
-Shape write_flash_heads(JobWriter& job, int keys);
+Shape write_flash_heads(JobWriter& job, const fuse::Problem& problem, int keys);
 
 /// The size of each of the fewest equal parts, of at most `most`, that cover `total`.
 int even_part(std::int64_t total, int most);

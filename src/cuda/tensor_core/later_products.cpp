@@ -136,8 +136,7 @@ int LaterProducts::registers(int width) const {
 }
 
 int LaterProducts::run_of(const Link& link) const {
-  if (&link != &links_.back()) return link.shape.held_run();
-  return link.shape.columns % (2 * kPanel) == 0 && moves_only_bytes(*link.problem) ? 2 * kRun : kRun;
+  return &link == &links_.back() ? longest_run(*link.problem, link.shape.columns) : link.shape.held_run();
 }
 
 void LaterProducts::write_link(JobWriter& job, const Link& link, std::string_view name, int width,

@@ -60,10 +60,12 @@ void define_tile_epilogue(JobWriter& job, const Dim& columns, int run) {
   define_tile_epilogue(job, "Epilogue", job.stage().problem().epilogue, dividing_width(columns, run));
 }
 
-bool moves_only_bytes(const fuse::Problem& problem) {
-  return std::ranges::all_of(fuse::accesses_of(problem.epilogue), [&](const fuse::Access* access) {
+int longest_run(const fuse::Problem& problem, std::int64_t columns) {
+  const auto is_narrow = [&](const fuse::Access* access) {
     return problem.is_constant(*access) || size_of(problem.type_of(*access)) == 1;
-  });
+  };
+  const bool moves_only_bytes = std::ranges::all_of(fuse::accesses_of(problem.epilogue), is_narrow);
+  return moves_only_bytes && columns % (2 * kPanel) == 0 ? 2 * kRun : kRun;
 }
 
 EpilogueCost epilogue_cost(const fuse::Problem& problem) {

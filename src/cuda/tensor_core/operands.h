@@ -39,8 +39,9 @@ void define_tile_epilogue(JobWriter& job, std::string_view name, const fuse::Sca
 /// The same for the job's own, as `Epilogue`, with rows that `columns` divide.
 void define_tile_epilogue(JobWriter& job, const Dim& columns, int run = kRun);
 
-/// Whether all that the epilogue stores, and all that it loads for each row, is bytes.
-bool moves_only_bytes(const fuse::Problem& problem);
+/// The longest run worth having in rows of `columns`. An epilogue that stores only bytes, and loads only
+/// bytes for each row, needs twice the usual run to fill an access.
+int longest_run(const fuse::Problem& problem, std::int64_t columns);
 
 /// A rough count of the instructions that the epilogue spends on an element, and of the bytes that it moves.
 struct EpilogueCost {

@@ -10,6 +10,7 @@
 #include "cuda/tensor_core/operands.h"
 #include "cuda/tensor_core/wgmma_instruction.h"
 #include "cuda/tensor_core/wgmma_packing.h"
+#include "fuse/chain.h"
 #include "support/arithmetic.h"
 #include "support/format.h"
 
@@ -17,6 +18,12 @@ namespace kiln::cuda {
 namespace {
 
 constexpr std::size_t kShortlistLength = 6;
+
+// A light layer by itself: its launch, and its reads and writes.
+constexpr double kCyclesToLaunch = 3000;
+constexpr double kBytesPerCycle = 2000;
+/// The model of cycles is only so good, so a chain that it finds a little slower is still timed.
+constexpr double kBenefitOfDoubt = 1.1;
 
 /// Describes the activations to the copy engine, and adds the limits of its fields to `guards`.
 TensorMap activation_map(const fuse::View& x, const WgmmaShape& shape, int tile_rows, Shape& guards) {
@@ -29,6 +36,12 @@ TensorMap activation_map(const fuse::View& x, const WgmmaShape& shape, int tile_
                    .swizzle = shape.row_bytes,
                    .rounds_to_tf32 = true};
   guards.push_back(shape.row_stride - shape.channels);
+  if (const auto& sequences = shape.sequences) {
+    map.extents = {shape.channels, sequences->length, sequences->count};
+    map.strides = {shape.row_stride * sequences->row_steps[1], shape.row_stride * sequences->row_steps[0]};
+    map.box = {shape.step_depth(), sequences->span(), tile_rows / sequences->span()};
+    return map;
+  }
   if (shape.is_matrix) {
     map.extents.push_back(shape.rows);
     return map;
@@ -64,6 +77,7 @@ void write_tiling(JobWriter& job, const WgmmaShape& shape, const WgmmaTiling& ti
   job.constant("kSharers", tiling.sharers);
   job.constant("kAbreast", tiling.abreast(shape));
   job.flag("kNormalises", shape.needs_whole_rows);
+  job.flag("kAttends", shape.sequences.has_value());
   job.flag("kFeedsProduct", shape.feeds_product);
   job.constant("kSharedBytes", tiling.shared_bytes(shape));
   job.flag("kMovesRegisters", tiling.moves_registers());
@@ -94,6 +108,7 @@ void write_shape(JobWriter& job, const WgmmaShape& shape) {
 }
 
 std::string_view rows_class(const WgmmaShape& shape) {
+  if (shape.sequences) return "SequenceRows";
   if (shape.halo > 0) return "HaloRows";
   return shape.is_matrix ? "MatrixRows" : "WindowRows";
 }
@@ -117,13 +132,13 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
   job.sizes("outputs", std::span(result).subspan(1, rank));
 }
 
-/// The neighbouring columns that a lane ends with. Bytes fill an access only in longer runs.
+/// The neighbouring columns that a lane ends with.
 int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const WgmmaTiling& tiling) {
   if (shape.is_sparse) return 2 * tiling.slabs;
   if (shape.feeds_product) return shape.held_run();
-  const bool may_be_long = !shape.needs_whole_rows && tiling.split == 1 &&
-                           shape.columns % (2 * kPanel) == 0 && tiling.columns % (2 * kPanel) == 0;
-  return may_be_long && moves_only_bytes(problem) ? 2 * kRun : kRun;
+  const bool may_be_long =
+      !shape.needs_whole_rows && !shape.sequences && tiling.split == 1 && tiling.columns % (2 * kPanel) == 0;
+  return may_be_long ? longest_run(problem, shape.columns) : kRun;
 }
 
 std::optional<Plan> plan_wgmma(const fuse::Problem& problem, const tune::Tactic& tactic,
@@ -149,6 +164,23 @@ std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std
   for (const auto& [cycles, tiling] : ranked.first(std::min(ranked.size(), kShortlistLength)))
     tactics.push_back(tiling.tactic(family));
   return tactics;
+}
+
+std::vector<tune::Tactic> shortlist_of_chain(const fuse::Problem& chain, std::span<const WgmmaShape> shapes,
+                                             std::string_view family, const Bindings& sizes,
+                                             const DeviceInfo& device) {
+  const fuse::Problem& product = chain.links.front();
+  const std::vector<RankedTiling> ranked = rank_wgmma_tilings(product, shapes, sizes, device);
+  if (ranked.empty()) return {};
+  const fuse::Operand& handover = product.operands[fuse::handover_of(product).operand];
+  const Dim elements = handover.size + kiln::product(chain.links.back().epilogue.space);
+  const double bytes =
+      static_cast<double>(elements.evaluate(sizes)) * static_cast<double>(size_of(handover.type));
+  const double apart =
+      rank_wgmma_tilings(product, wgmma_shapes(product, device), sizes, device).front().cycles +
+      kCyclesToLaunch + (bytes / kBytesPerCycle);
+  if (ranked.front().cycles > kBenefitOfDoubt * apart) return {};
+  return shortlist_of(ranked, family);
 }
 
 std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<const WgmmaShape> shapes,

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kBand = 64;
 constexpr int kGroupQueries = 64;
+constexpr int kBarrierBytes = 64;
 
 /// Describes [batch, length, heads, size] to the copy engine, which cannot repeat an element along an axis.
 TensorMap head_map(const fuse::Problem& problem, const fuse::View& view, int rows, Shape& guards) {
@@ -45,14 +46,14 @@ std::optional<Plan> plan_attention(const fuse::Problem& problem, const tune::Tac
   const int queries = groups * kGroupQueries;
   const std::int64_t shared_bytes = (2 * (((head_columns + value_columns) * keys * stages) +
                                           (head_columns * queries * std::min(turns, 2)))) +
-                                    64;
+                                    kBarrierBytes;
   const int resident =
       resident_blocks(device, 4 * groups, flash_registers(problem, 1, keys, value_columns), shared_bytes);
   if (resident == 0 || (turns > 1 && stages > 1)) return std::nullopt;
 
   const DataType type = problem.type_of(problem.inputs[0]);
   JobWriter job(problem, IndexWidth::Narrow, "wgmma_attention.cuh", 4 * groups * kWarpThreads);
-  Plan plan = {.guards = write_flash_heads(job, keys)};
+  Plan plan = {.guards = write_flash_heads(job, problem, keys)};
   for (int i = 0; i < 3; ++i)
     job.stage().add_tensor_map(head_map(problem, problem.inputs[i], i == 0 ? queries : keys, plan.guards));
   job.stage().append(wgmma_instruction("ByKeys", type, keys));
@@ -85,10 +86,12 @@ std::vector<tune::Tactic> shortlist_attention(const fuse::Problem& problem, cons
     if (fills_device) offer(2, even_part(ceil_div(query_tiles, 2), 2), kMostTileKeys);
     offer(1, 1, kMostTileKeys);
   }
-  // Small heads leave room for three blocks of one group, which hide one another's softmax.
+  // Small heads leave room for three blocks of one group, which hide one another's softmax, or for four with
+  // short tiles.
+  const bool wants_four = q[3] <= kBand && q[0] * q[2] * query_tiles > 3 * std::int64_t{device.sm_count};
   for (const int groups : q[3] <= kBand ? std::array{1, 2} : std::array{2, 1}) {
     if (groups > 1 && !fills_device) continue;
-    for (const int keys : {128, 64}) offer(groups, 1, keys);
+    for (const int keys : wants_four ? std::array{64, 128} : std::array{128, 64}) offer(groups, 1, keys);
   }
   return tactics;
 }

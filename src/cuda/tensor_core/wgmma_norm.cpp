@@ -13,12 +13,6 @@ namespace {
 
 constexpr std::string_view kName = "wgmma_norm";
 
-// A norm by itself: its launch, and its reads and writes.
-constexpr double kCyclesToLaunchNorm = 3000;
-constexpr double kNormBytesPerCycle = 2000;
-/// The model of cycles is only so good, so a chain that it finds a little slower is still timed.
-constexpr double kBenefitOfDoubt = 1.1;
-
 /// Whether the norm reads the product's rows as they are made, and nothing else of them.
 bool normalises_rows(const fuse::Problem& product, const fuse::Problem& norm) {
   const fuse::ScalarProgram& prologue = norm.prologue;
@@ -58,23 +52,10 @@ std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& t
                             });
 }
 
-double cycles_apart(const fuse::Problem& product, const Bindings& sizes, const DeviceInfo& device) {
-  const fuse::Operand& handover = product.operands[fuse::handover_of(product).operand];
-  const double bytes =
-      2 * static_cast<double>(handover.size.evaluate(sizes)) * static_cast<double>(size_of(handover.type));
-  return rank_wgmma_tilings(product, wgmma_shapes(product, device), sizes, device).front().cycles +
-         kCyclesToLaunchNorm + (bytes / kNormBytesPerCycle);
-}
-
 // It cannot split the depth, which leaves most of the GPU idle if the rows are few.
 std::vector<tune::Tactic> shortlist_chain(const fuse::Problem& chain, const Bindings& sizes,
                                           const DeviceInfo& device) {
-  const fuse::Problem& product = chain.links.front();
-  const std::vector<RankedTiling> ranked =
-      rank_wgmma_tilings(product, normalised_shapes(chain, device), sizes, device);
-  if (ranked.empty() || ranked.front().cycles > kBenefitOfDoubt * cycles_apart(product, sizes, device))
-    return {};
-  return shortlist_of(ranked, kName);
+  return shortlist_of_chain(chain, normalised_shapes(chain, device), kName, sizes, device);
 }
 
 }  // namespace

@@ -92,8 +92,9 @@ class Packer {
       std::int64_t tap = step / shape_.steps_per_tap();
       if (transposed_) tap = transposed_tap(*transposed_, shape_.window, run % shape_.phases, tap);
       for (std::int64_t position = 0; tap != kNoTap && position < positions; ++position) {
-        const std::int64_t column = dealt_column(position, run_);
+        std::int64_t column = dealt_column(position, run_);
         if (column >= shape_.columns) continue;
+        if (shape_.sequences) column = shape_.sequences->columns[column];
         if (shape_.has_held_rows) {
           const std::int64_t width = shape_.chunk_columns > 0 ? shape_.chunk_columns : positions;
           const std::int64_t line =

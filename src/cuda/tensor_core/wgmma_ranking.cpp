@@ -25,6 +25,7 @@ constexpr double kCyclesPerGroup = 170;
 constexpr double kCyclesToShare = 1070;
 constexpr double kCyclesToSplit = 1170;
 constexpr double kCyclesToPostMoments = 1500;
+constexpr double kCyclesPerKeyOfSlab = 14;
 constexpr double kCyclesPerSplit = 150;
 constexpr double kSumsSentPerCycle = 5.7;
 constexpr double kRivalBlockCost = 1.3;
@@ -37,7 +38,10 @@ class Ranking {
         rows_(shape.rows.evaluate(sizes)),
         device_(device),
         epilogue_(epilogue_cost(problem)),
-        candidates_(candidates) {}
+        candidates_(candidates) {
+    // A head's results are a third of its columns.
+    if (shape.sequences) epilogue_.bytes_written /= 3;
+  }
 
   void consider_tiles() {
     const std::int64_t widest = std::min<std::int64_t>(256, round_up(shape_.columns, kPanel));
@@ -129,7 +133,8 @@ class Ranking {
                               (kInstructionsPerCyclePerGroup * std::min(t.groups, 2));
     const double exchange =
         t.split > 1 ? kCyclesToSplit + (kCyclesPerSplit * t.split) + (sums / kSumsSentPerCycle) : 0;
-    const double epilogue = (overlapped({traffic, arithmetic}) / t.split) + exchange +
+    const double attention = shape_.sequences ? kCyclesPerKeyOfSlab * shape_.sequences->keys() * t.slabs : 0;
+    const double epilogue = (overlapped({traffic, arithmetic}) / t.split) + exchange + attention +
                             (t.abreast(shape_) > 1 ? kCyclesToPostMoments : 0);
 
     const double tile = main_loop + epilogue;

@@ -116,6 +116,13 @@ std::optional<WgmmaShape> halo_shape(WgmmaShape shape, const fuse::View& x) {
   return shape;
 }
 
+bool holds_heads(const WgmmaTiling& tiling, const WgmmaShape::Sequences& sequences) {
+  const int query_registers = tiling.slabs * sequences.head_size / 4;
+  return tiling.columns == 3 * sequences.head_size && tiling.rows() % sequences.span() == 0 &&
+         tiling.split == 1 && sequences.registers + query_registers <= tiling.consumer_registers() &&
+         (sequences.keys() / 2) + kWorkingRegisters <= tiling.launch_registers();
+}
+
 }  // namespace
 
 std::int64_t WgmmaShape::packed_columns() const {
@@ -192,6 +199,13 @@ int WgmmaTiling::threads() const {
   return (consumer_groups() * kWarpgroupThreads) + (moves_registers() ? kWarpgroupThreads : kWarpThreads);
 }
 
+int WgmmaTiling::ending_bytes(const WgmmaShape& shape) const {
+  const auto& sequences = shape.sequences;
+  if (!sequences) return later_shared_bytes;
+  const int key_and_value_bytes = 2 * sequences->head_size * static_cast<int>(sizeof(std::uint16_t));
+  return teams * (rows() / sequences->span()) * sequences->keys() * key_and_value_bytes;
+}
+
 int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
   constexpr int kPieceBytes = 1024;
   const std::int64_t pieces = std::int64_t{rows()} * columns * static_cast<int>(sizeof(float)) / kPieceBytes;
@@ -200,7 +214,8 @@ int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
       ((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()),
       1024));
   const int own = (stages * stage) + inbox + (8 * ((2 * stages) + 1));
-  return later_shared_bytes > 0 ? static_cast<int>(round_up(own, 1024)) + later_shared_bytes : own;
+  const int ending = ending_bytes(shape);
+  return ending > 0 ? static_cast<int>(round_up(own, 1024)) + ending : own;
 }
 
 bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) const {
@@ -217,6 +232,7 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
   if (shape.feeds_product && (columns != shape.packed_columns() || slabs * split * sharers > 1 ||
                               later_registers > consumer_registers()))
     return false;
+  if (shape.sequences && !holds_heads(*this, *shape.sequences)) return false;
   // Each block posts 8 bytes a row to each other, which must stay below the bytes of the result.
   if (4 * abreast(shape) > columns || abreast(shape) > kMostAbreast) return false;
   // The blocks of a cluster or a row run at once, and may each fill an SM.

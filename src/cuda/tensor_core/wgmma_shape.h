@@ -2,6 +2,7 @@
 
 // The problems that kernels/wgmma_product.cuh takes, and the ways to tile them.
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -44,6 +45,24 @@ struct WgmmaShape {
   bool has_held_rows = false;
   /// If not 0, the weights of each so many columns are packed together.
   int chunk_columns = 0;
+
+  /// Attention follows: see kernels/attention_epilogue.cuh. `rows` then counts the padding too.
+  struct Sequences {
+    Dim count;
+    int length = 0;
+    /// The unpadded rows from one sequence to the next, and from one token to the next.
+    std::array<Dim, 2> row_steps;
+    int head_size = 0;
+    /// The product's columns in the order in which tiles take them.
+    std::vector<std::int64_t> columns;
+    /// What the attention of one slab needs.
+    int registers = 0;
+
+    /// The length in whole slabs, and in whole steps of the tensor cores.
+    int span() const { return (length + 63) / 64 * 64; }
+    int keys() const { return (length + 15) / 16 * 16; }
+  };
+  std::optional<Sequences> sequences;
 
   /// The bytes that one column's weights take in a step. Sparse ones keep half, and two bits for each.
   int weight_row_bytes() const { return is_sparse ? row_bytes * 9 / 16 : row_bytes; }
@@ -102,6 +121,8 @@ struct WgmmaTiling {
   std::int64_t abreast(const WgmmaShape& shape) const {
     return shape.needs_whole_rows ? shape.columns / columns : 1;
   }
+  /// What later products or an attention keep at the end of the shared memory.
+  int ending_bytes(const WgmmaShape& shape) const;
   int shared_bytes(const WgmmaShape& shape) const;
   bool is_legal(const WgmmaShape& shape, const DeviceInfo& device) const;
 };

@@ -65,6 +65,7 @@ class Tactics : public testing::Test {
     add(product_chain_tactics(), tiny);
     tiny.sm_count = 2;
     add(sparse_tactics(), tiny);
+    add(attention_chain_tactics(), tiny);
     add(normalised_product_tactics(), gpu_->info());
     tiny.sm_count = 9;
     add(normalised_product_tactics(), tiny);
@@ -116,6 +117,7 @@ TEST_F(Tactics, TensorCoreConvs) { check(tensor_core_conv_cases()); }
 TEST_F(Tactics, TensorCoreTransposedConvs) { check(tensor_core_conv_transpose_cases()); }
 TEST_F(Tactics, NormalisedProducts) { check(normalised_product_cases()); }
 TEST_F(Tactics, ProductChains) { check(product_chain_cases()); }
+TEST_F(Tactics, AttentionChains) { check(attention_chain_cases()); }
 TEST_F(Tactics, Quantized) { check(quantized_cases()); }
 TEST_F(Tactics, ByteProducts) { check(byte_product_cases()); }
 TEST_F(Tactics, PackedProducts) { check(packed_product_cases()); }

@@ -32,6 +32,11 @@ inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, w
 inline float __shfl_xor_sync(unsigned, float value, int distance) {
   return __uint_as_float(machine->exchange(__builtin_bit_cast(unsigned, value), threadIdx.x ^ distance));
 }
+inline bool __any_sync(unsigned, bool holds) {
+  for (int distance = 1; distance < 32; distance *= 2)
+    holds |= machine->exchange(holds, threadIdx.x ^ distance) != 0;
+  return holds;
+}
 inline int max(int a, int b) { return a > b ? a : b; }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;

@@ -199,6 +199,7 @@ double noise_of_family(const fuse::Problem& problem, std::string_view family) {
   // A sum that differs in its last bit may round the other way on its way to the norm.
   if (!problem.links.empty() && problem.links.back().anchor_as<ir::Norm>() != nullptr)
     return problem.type_of(problem.links.front().inputs[1]) == DataType::BFloat16 ? 0x1p-5 : 0x1p-8;
+  if (family == "wgmma_heads") return noise_of_family(problem.links.back(), "wgmma_attention");
   if (!problem.links.empty()) return noise_of_family(problem.links.front(), family);
   const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
   const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
