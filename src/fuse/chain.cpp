@@ -161,6 +161,8 @@ std::vector<Chain> find_chains(const Schedule& schedule, int most_links) {
   return chains;
 }
 
+bool feeds_link(const Layer& first, const Layer& second) { return fed_operand(first, second).has_value(); }
+
 void explain_missing_chains(Schedule& schedule) {
   const std::vector<int> users = count_users(schedule);
   std::vector<const Layer*> last_writers(schedule.buffers.size());
@@ -172,7 +174,7 @@ void explain_missing_chains(Schedule& schedule) {
     if (layer == nullptr) continue;
     const Access* read = main_input(layer->problem);
     const Layer* writer = read != nullptr ? last_writers[layer->buffers[read->operand]] : nullptr;
-    if (writer != nullptr && fed_operand(*writer, *layer)) {
+    if (writer != nullptr && feeds_link(*writer, *layer)) {
       std::string_view& reason = layer->unchained_reason;
       reason = obstacle_between(*writer, *layer, is_private(layer->buffers[read->operand], schedule, users));
       if (reason.empty() && writer != previous) reason = "other layers run between the two";

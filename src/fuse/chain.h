@@ -25,6 +25,9 @@ struct Chain {
 /// their first step and then their length. It looks no further than the first step that is not a layer.
 std::vector<Chain> find_chains(const Schedule& schedule, int most_links);
 
+/// Whether the first is a product or pool that feeds the second as a link would.
+bool feeds_link(const Layer& first, const Layer& second);
+
 /// Gives each layer that a product or pool feeds, and that find_chains does not join to it, the reason.
 void explain_missing_chains(Schedule& schedule);
 

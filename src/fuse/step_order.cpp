@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "fuse/chain.h"
+
 namespace kiln::fuse {
 namespace {
 
@@ -43,7 +45,7 @@ class Sorter {
       if (!may_move(steps_[index])) fixed.push_back(index);
     }
     for (std::size_t i = 0; i < fixed.size(); ++i) {
-      if (i + 1 < fixed.size()) place_bias(fixed[i], fixed[i + 1]);
+      if (i + 1 < fixed.size()) place_bias(steps_[fixed[i]], steps_[fixed[i + 1]]);
       place(fixed[i]);
     }
     for (std::size_t index = 0; index < steps_.size(); ++index) place(index);
@@ -51,13 +53,18 @@ class Sorter {
   }
 
  private:
-  /// A step of the host is not overtaken, as it may give the bias its sizes.
-  void place_bias(std::size_t before, std::size_t reader) {
-    const auto* layer = std::get_if<Layer>(&steps_[reader]);
-    if (!std::holds_alternative<Layer>(steps_[before]) || layer == nullptr ||
-        layer->problem.anchor_as<ir::Attention>() == nullptr || layer->problem.inputs.size() < 4)
+  /// Places an attention's bias before its projection, unless that would part the projection from another
+  /// link.
+  void place_bias(const Step& next, const Step& after_next) {
+    const auto* last = sorted_.empty() ? nullptr : std::get_if<Layer>(&sorted_.back());
+    const auto* projection = std::get_if<Layer>(&next);
+    const auto* attention = std::get_if<Layer>(&after_next);
+    if (projection == nullptr || attention == nullptr ||
+        attention->problem.anchor_as<ir::Attention>() == nullptr || attention->problem.inputs.size() < 4 ||
+        !feeds_link(*projection, *attention) || (last != nullptr && feeds_link(*last, *projection)))
       return;
-    for (const std::size_t writer : writers_[layer->buffers[layer->problem.inputs[3].operand]]) place(writer);
+    for (const std::size_t writer : writers_[attention->buffers[attention->problem.inputs[3].operand]])
+      place(writer);
   }
 
   // After the steps that it reads from. It has its own stack, since chains of them can be very long.

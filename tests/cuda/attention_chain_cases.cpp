@@ -26,7 +26,7 @@ struct SelfAttention {
 };
 
 std::string projection_of(const SelfAttention& a) {
-  const DataType sum_type = size_of(a.rows) == 1 ? DataType::Float32 : a.type;
+  const DataType sum_type = is_short_float(a.rows) ? a.rows : DataType::Float32;
   const std::string rows = a.has_tokens_first ? kiln::format("{},{}", a.length, a.sequences)
                                               : kiln::format("{},{}", a.sequences, a.length);
   return kiln::format(
@@ -63,6 +63,31 @@ Case self_attention(const SelfAttention& a) {
                                a.length, a.depth, a.heads, a.head_size),
           .graph = graph,
           .sizes = {{"n", 5}},
+          .policy = {.allow_tf32 = true, .most_links = 2}};
+}
+
+/// A 1x1 convolution whose queries are its keys too, with rows that see no key, and an epilogue that stores
+/// head by head.
+Case attention_of_pixels() {
+  return {.name = "self-attention of pixels",
+          .graph = R"(
+            input %x: float16[7,4,5,40]
+            input %gate: float16[7,20,2,32]
+            input %kept: bool[7,1,1,20]
+            %w = constant float16[192,1,1,40] {random}
+            %scale = constant float16[] {0.125}
+            %zero = constant float32[] {0}
+            %hidden = constant float32[] {-inf}
+            %p = conv(%x, %w) size=[1,1] stride=[1,1] dilation=[1,1] pad_before=[0,0] output=[4,5]
+            %s = mul(%p, %scale)
+            %all = reshape(%s) shape=[7,20,6,32]
+            %q = slice(%all) starts=[0,0,4,0] sizes=[7,20,2,32] steps=[1,1,1,1]
+            %v = slice(%all) starts=[0,0,1,0] sizes=[7,20,2,32] steps=[1,1,1,1]
+            %bias = select(%kept, %zero, %hidden)
+            %a = attention(%q, %q, %v, %bias) scale=0.1 causal=true causal_offset=-2 zero_masked_rows=true
+            %g = mul(%a, %gate)
+            %y = transpose(%g) permutation=[0,2,1,3]
+            output %y)",
           .policy = {.most_links = 2}};
 }
 
@@ -82,6 +107,9 @@ std::vector<Case> attention_chain_cases() {
       self_attention({.length = 150, .head_size = 32, .has_tokens_first = true}),
       self_attention({.sequences = "1", .length = 64, .heads = 1}),
       self_attention({.rows = Int8, .length = 100, .depth = 144}),
+      self_attention({.rows = Float8, .length = 60, .depth = 144}),
+      self_attention({.rows = Float32, .length = 33}),
+      attention_of_pixels(),
   };
 }
 

@@ -98,10 +98,9 @@ Case attention(std::string_view type, std::string_view q, std::string_view k, st
           .sizes = {{"s", 150}}};
 }
 
-/// A mask that hides about half the keys with `hidden`, and every key from some queries.
 /// Of 700 keys, those from `first` to `end` have no bias, and the rest have `hidden`. The scores grow by up
 /// to `growth` times along the keys, so that later ones dwarf earlier ones.
-Case padded_attention(int first, int end, std::string_view hidden, int growth) {
+Case padded_attention(int first, int end, std::string_view hidden, int growth, double scale = 0.2) {
   constexpr int kKeys = 700;
   std::vector<std::string_view> bias;
   std::vector<double> gains;
@@ -118,11 +117,12 @@ Case padded_attention(int first, int end, std::string_view hidden, int growth) {
             %bias = constant float32[1,1,1,700] {{{}}}
             %gains = constant float16[1,700,1,1] {{{}}}
             %k = mul(%plain, %gains)
-            %y = attention(%q, %k, %v, %bias) scale=0.2
+            %y = attention(%q, %k, %v, %bias) scale={}
             output %y)",
-                                join(bias, ", "), join(gains, ", "))};
+                                join(bias, ", "), join(gains, ", "), scale)};
 }
 
+/// A mask that hides about half the keys with `hidden`, and every key from some queries.
 Case masked_attention(std::string_view hidden, std::string_view attributes) {
   return {.name = kiln::format("attention masked with {} {}", hidden, attributes),
           .graph = kiln::format(R"(
@@ -279,6 +279,7 @@ std::vector<Case> flash_attention_cases() {
       padded_attention(290, 699, "-inf", 4),
       padded_attention(130, 700, "-200", 1),
       padded_attention(130, 520, "-2", 8),
+      padded_attention(130, 700, "-inf", 1, -0.2),
       padded_attention(0, 0, "-3.4028234e38", 1),
       attention("float16", "[2,300,2,64]", "[2,300,2,64]", "[2,300,2,64]", "", "scale=0.125 causal=true"),
   };

@@ -218,6 +218,8 @@ TEST(TensorCores, TakeAttentionWhereManyShortSequencesAttendToThemselves) {
   EXPECT_EQ(first_choice(projected_attention("128", "120,4"), 256, kHopper), "plain");
   EXPECT_EQ(first_choice(projected_attention("128", "128,2"), 256, kHopper), "plain");
   EXPECT_EQ(first_choice(projected_attention("257", "257,4"), 256, kHopper), "plain");
+  // Nearly half of each tile would be padding.
+  EXPECT_EQ(first_choice(projected_attention("66", "66,4"), 256, kHopper), "plain");
   EXPECT_EQ(first_choice(projected_attention("s", "s,4"), 256, kHopper), "plain");
   expect_damage_refused(projected_attention("128", "128,4"), {{"n", 256}});
 }

@@ -57,6 +57,20 @@ TEST(Chains, WithAnAttentionLetItsBiasGoFirst) {
   EXPECT_EQ(chained_steps(text + "\noutput %p").size(), 0);
 }
 
+TEST(Chains, AreNotPartedByTheBiasOfALaterAttention) {
+  const std::vector<std::size_t> steps = chained_steps(R"(
+    input %x: float32[1,4,4,6]
+    input %mask: float32[1,4,4,4]
+    %v = weights [6,5]
+    %w = weights [5,4]
+    %a = matmul(%x, %v)
+    %p = matmul(%a, %w)
+    %bias = neg(%mask)
+    %y = attention(%p, %p, %p, %bias)
+    output %y)");
+  EXPECT_EQ(steps, std::vector<std::size_t>{0});
+}
+
 TEST(Chains, EndBeforeALinkThatWouldReadTheirOwnStore) {
   const Schedule steps = schedule(graph_of(R"(
     input %x: float32[n,4]

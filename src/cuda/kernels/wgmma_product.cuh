@@ -109,7 +109,7 @@ class WgmmaProduct {
     hopper::prefetch_map(p_.map[0]);
     for (int stage = 0; stage < Job::kStages; ++stage) {
       filled(stage).initialise(1);
-      emptied(stage).initialise(Tile::kWarps * Job::kSharers);
+      emptied(stage).initialise(Tile::kWarps * Job::kSharers * (Job::kIsSparse ? 1 + 32 : 1));
     }
     if constexpr (Job::kSplit > 1) {
       received().initialise(1);
@@ -214,6 +214,16 @@ class WgmmaProduct {
     }
   }
 
+  /// Each lane has itself read a part of a sparse stage, so each says that it is done with that part.
+  static KILN_DEVICE void release_places(uint32 stage) {
+    if constexpr (Job::kSharers > 1) {
+      KILN_UNROLL
+      for (int rank = 0; rank < Job::kSharers; ++rank) emptied(stage).arrive_in_block(rank);
+    } else if constexpr (kReleasesStages) {
+      emptied(stage).arrive();
+    }
+  }
+
   static KILN_DEVICE void multiply(Sums& sums, Operand a, Operand b, bool accumulate) {
     KILN_UNROLL
     for (int offset = 0; offset < Job::kRowBytes; offset += hopper::kInstructionDepthBytes) {
@@ -260,9 +270,8 @@ class WgmmaProduct {
     _Pragma("unroll 1") for (uint32 step = 0;; slot.advance()) {
       filled(slot.stage).wait(slot.lap);
       multiply_sparse<Job, Instruction>(sums, activations(slot.stage), weights(slot.stage), warp, step > 0);
+      release_places(slot.stage);
       hopper::await_products<0>();
-      // All lanes have read the stage, and only one releases it.
-      __syncwarp();
       if (++step == step_count()) return slot.stage;
       release(slot.stage);
     }

@@ -26,7 +26,8 @@ Dim section_heads(const fuse::Problem& problem) {
   constexpr std::int64_t kElements = 8 << 20;
   const Shape& k = problem.inputs[1].shape;
   const Dim head_elements = max(k[1], 1) * (k[3] + problem.inputs[2].shape[3]);
-  return ceil_div(Dim(kElements), head_elements) * floor_div(problem.inputs[0].shape[2], k[2]);
+  return min(ceil_div(Dim(kElements), head_elements), k[0] * k[2]) *
+         floor_div(problem.inputs[0].shape[2], k[2]);
 }
 
 }  // namespace

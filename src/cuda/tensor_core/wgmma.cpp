@@ -22,8 +22,6 @@ constexpr std::size_t kShortlistLength = 6;
 // A light layer by itself: its launch, and its reads and writes.
 constexpr double kCyclesToLaunch = 3000;
 constexpr double kBytesPerCycle = 2000;
-/// The model of cycles is only so good, so a chain that it finds a little slower is still timed.
-constexpr double kBenefitOfDoubt = 1.1;
 
 /// Describes the activations to the copy engine, and adds the limits of its fields to `guards`.
 TensorMap activation_map(const fuse::View& x, const WgmmaShape& shape, int tile_rows, Shape& guards) {
@@ -167,8 +165,8 @@ std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std
 }
 
 std::vector<tune::Tactic> shortlist_of_chain(const fuse::Problem& chain, std::span<const WgmmaShape> shapes,
-                                             std::string_view family, const Bindings& sizes,
-                                             const DeviceInfo& device) {
+                                             std::string_view family, double most_share,
+                                             const Bindings& sizes, const DeviceInfo& device) {
   const fuse::Problem& product = chain.links.front();
   const std::vector<RankedTiling> ranked = rank_wgmma_tilings(product, shapes, sizes, device);
   if (ranked.empty()) return {};
@@ -179,7 +177,7 @@ std::vector<tune::Tactic> shortlist_of_chain(const fuse::Problem& chain, std::sp
   const double apart =
       rank_wgmma_tilings(product, wgmma_shapes(product, device), sizes, device).front().cycles +
       kCyclesToLaunch + (bytes / kBytesPerCycle);
-  if (ranked.front().cycles > kBenefitOfDoubt * apart) return {};
+  if (ranked.front().cycles > most_share * apart) return {};
   return shortlist_of(ranked, family);
 }
 

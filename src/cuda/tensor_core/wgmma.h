@@ -27,10 +27,10 @@ std::string define_own_ending(JobWriter& job, const WgmmaShape& shape, int run);
 /// The tactics of that family for the best of `ranked`.
 std::vector<tune::Tactic> shortlist_of(std::span<const RankedTiling> ranked, std::string_view family);
 
-/// The same for a product and a light layer that its `shapes` end in; none if the two promise to be faster
-/// apart.
+/// The same for a product and a light layer that its `shapes` end in; none if that promises to take more than
+/// `most_share` of their time apart.
 std::vector<tune::Tactic> shortlist_of_chain(const fuse::Problem& chain, std::span<const WgmmaShape> shapes,
-                                             std::string_view family, const Bindings& sizes,
-                                             const DeviceInfo& device);
+                                             std::string_view family, double most_share,
+                                             const Bindings& sizes, const DeviceInfo& device);
 
 }  // namespace kiln::cuda

@@ -17,10 +17,12 @@ namespace kiln::cuda {
 namespace {
 
 constexpr std::string_view kName = "wgmma_heads";
+/// The model of cycles flatters this chain, and a build without timing takes any that is offered.
+constexpr double kMostShareOfTime = 0.9;
 /// The attention's inputs in the order of a tile's columns: keys, values and queries.
 constexpr std::array kParts = {1, 2, 0};
 
-/// Whether the heads take each column of the product once, and all in the same rows as the queries.
+/// Whether the heads have as many columns as the product, and lie within the same rows as the queries.
 bool splits_columns(const fuse::Problem& attention, std::int64_t columns) {
   const fuse::View& queries = attention.inputs.front();
   const std::int64_t size = queries.shape[3].constant();
@@ -142,7 +144,7 @@ std::vector<tune::Tactic> shortlist_heads(const fuse::Problem& chain, const Bind
                                           const DeviceInfo& device) {
   const std::vector<WgmmaShape> shapes = headed_shapes(chain, device);
   if (shapes.empty() || is_tiny_attention(chain.links.back(), sizes)) return {};
-  return shortlist_of_chain(chain, shapes, kName, sizes, device);
+  return shortlist_of_chain(chain, shapes, kName, kMostShareOfTime, sizes, device);
 }
 
 }  // namespace

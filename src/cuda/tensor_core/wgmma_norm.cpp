@@ -12,6 +12,8 @@ namespace kiln::cuda {
 namespace {
 
 constexpr std::string_view kName = "wgmma_norm";
+/// The model of cycles is only so good, so a chain that it finds a little slower is still timed.
+constexpr double kBenefitOfDoubt = 1.1;
 
 /// Whether the norm reads the product's rows as they are made, and nothing else of them.
 bool normalises_rows(const fuse::Problem& product, const fuse::Problem& norm) {
@@ -55,7 +57,7 @@ std::optional<Plan> plan_chain(const fuse::Problem& chain, const tune::Tactic& t
 // It cannot split the depth, which leaves most of the GPU idle if the rows are few.
 std::vector<tune::Tactic> shortlist_chain(const fuse::Problem& chain, const Bindings& sizes,
                                           const DeviceInfo& device) {
-  return shortlist_of_chain(chain, normalised_shapes(chain, device), kName, sizes, device);
+  return shortlist_of_chain(chain, normalised_shapes(chain, device), kName, kBenefitOfDoubt, sizes, device);
 }
 
 }  // namespace
