@@ -103,7 +103,7 @@ Case attention(std::string_view type, std::string_view q, std::string_view k, st
 Case padded_attention(int first, int end, std::string_view hidden, int growth, double scale = 0.2) {
   constexpr int kKeys = 700;
   std::vector<std::string_view> bias;
-  std::vector<double> gains;
+  std::vector<int> gains;
   for (int key = 0; key < kKeys; ++key) {
     bias.push_back(first <= key && key < end ? "0" : hidden);
     gains.push_back(1 + (key / 150 * 150 * (growth - 1) / kKeys));

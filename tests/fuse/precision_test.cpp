@@ -41,8 +41,8 @@ const Case kHalfCases[] = {
       %features = reshape(%mean) shape=[n,8]
       %y = matmul(%features, %classes)
       output %y)"},
-    {"TransformerLayer", "norm matmul map attention matmul norm matmul matmul norm",
-     "fH hhH iF hfH hhhH hfH hhH hhhH hF", R"(
+    {"TransformerLayer", "norm map matmul attention matmul norm matmul matmul norm",
+     "fH iF hhH hfH hhhH hfH hhH hhhH hF", R"(
       input %embedded: float32[n,s,16]
       input %keep: bool[n,1,1,s]
       %w_qkv = weights [16,48]
