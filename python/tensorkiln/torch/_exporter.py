@@ -24,9 +24,12 @@ from tensorkiln.torch._nodes import arguments_of, is_element, shares_memory_with
 
 aten = torch.ops.aten
 
-# Decomposed, the first records a wrong type, and the others round to other integers.
 _BADLY_DECOMPOSED = (
+    # It would record a wrong type.
     aten.copysign.Tensor,
+    # It would widen integers, and take memory for the square of its axis.
+    aten.cumprod.default,
+    # They would round to other integers.
     *(aten.linspace.Scalar_Tensor, aten.linspace.Tensor_Scalar, aten.linspace.Tensor_Tensor),
 )
 # Translated, the first needs running statistics, and the others overflow at about 90.
