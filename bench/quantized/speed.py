@@ -68,7 +68,7 @@ def compare_packed(setup: Setup, depth: int = 4096, columns: int = 14336, block:
     codes = np.random.default_rng(0).integers(-8, 8, (depth, columns), np.int8)
     scales = numpy_helper.from_array(np.full((depth // block, columns), 2**-8, "f2"), "scales")
     expand = helper.make_node("DequantizeLinear", ["codes", "scales"], ["w"], axis=0, block_size=block)
-    for rows in (1, 8, 32, 512):
+    for rows in (1, 8, 32, 128, 512):
         models = {
             "fp16": _matmul(rows, depth, [], [numpy_helper.from_array(codes.astype("f2") * 2**-8, "w")]),
             "int4 blocks": _matmul(rows, depth, [expand], [numpy_helper.from_array(codes, "codes"), scales]),

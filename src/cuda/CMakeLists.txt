@@ -18,7 +18,7 @@ kiln_add_module(cuda
           tensor_core/wgmma_ranking.cpp tensor_core/wgmma_shape.cpp tensor_core/wgmma_sparse.cpp
           tensor_core/chain_links.cpp tensor_core/window_chain.cpp tensor_core/wgmma_norm.cpp
           tensor_core/chain_ranking.cpp tensor_core/later_products.cpp tensor_core/wgmma_chain.cpp
-          tensor_core/wgmma_heads.cpp
+          tensor_core/wgmma_heads.cpp tensor_core/code_packing.cpp tensor_core/wgmma_packed.cpp
   USES tune
   LIBRARIES headers::cuda Threads::Threads ${CMAKE_DL_LIBS})
 

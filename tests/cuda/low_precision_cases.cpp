@@ -55,6 +55,12 @@ Case sparse(std::string_view type, std::string_view x, std::string_view weights,
       .policy = {.uses_sparsity = true}};
 }
 
+std::vector<tune::Tactic> tactics_of(std::string_view family, std::initializer_list<WgmmaTiling> tilings) {
+  std::vector<tune::Tactic> tactics;
+  for (const WgmmaTiling& tiling : tilings) tactics.push_back(tiling.tactic(family));
+  return tactics;
+}
+
 }  // namespace
 
 std::vector<Case> byte_product_cases() {
@@ -78,7 +84,12 @@ std::vector<Case> byte_product_cases() {
 
 std::vector<Case> packed_product_cases() {
   return {packed_case("float16", 1, 2176, 37, 4, 128, false),
-          packed_case("bfloat16", 7, 1056, 40, 8, 32, true), packed_case("float16", 43, 332, 50, 4, 20, true),
+          packed_case("bfloat16", 7, 1056, 40, 8, 32, true),
+          packed_case("float16", 43, 332, 50, 4, 20, true),
+          packed_case("bfloat16", 37, 584, 130, 4, 16, false),
+          packed_case("float16", 290, 840, 301, 4, 192, true),
+          packed_case("float16", 70, 328, 264, 8, 328, false),
+          packed_case("float16", 20, 24, 9, 8, 16, true),
           packed_case("float16", 150, 200, 72, 4, 32, true)};
 }
 
@@ -90,14 +101,24 @@ std::vector<Case> sparse_product_cases() {
 }
 
 std::vector<tune::Tactic> sparse_tactics() {
-  std::vector<tune::Tactic> tactics;
-  for (const WgmmaTiling& tiling : std::initializer_list<WgmmaTiling>{
-           {.groups = 2, .slabs = 2, .columns = 256, .stages = 3, .sharers = 2, .sparse_rows = 176},
-           {.groups = 2, .columns = 128, .stages = 2, .sparse_rows = 256},
-           {.slabs = 2, .columns = 128, .teams = 2, .stages = 5, .sparse_rows = 48}}) {
-    tactics.push_back(tiling.tactic("wgmma_sparse"));
-  }
-  return tactics;
+  return tactics_of(
+      "wgmma_sparse",
+      {{.groups = 2, .slabs = 2, .columns = 256, .stages = 3, .sharers = 2, .transposed_rows = 176},
+       {.groups = 2, .columns = 128, .stages = 2, .transposed_rows = 256},
+       {.slabs = 2, .columns = 128, .teams = 2, .stages = 5, .transposed_rows = 48}});
+}
+
+std::vector<tune::Tactic> packed_tactics() {
+  return tactics_of("wgmma_packed", {{.groups = 2, .columns = 128, .stages = 2, .transposed_rows = 256},
+                                     {.groups = 4, .columns = 256, .stages = 3, .transposed_rows = 32},
+                                     {.groups = 3, .columns = 192, .stages = 4, .transposed_rows = 80},
+                                     {.columns = 64, .teams = 2, .stages = 5, .transposed_rows = 16}});
+}
+
+std::vector<tune::Tactic> split_packed_tactics() {
+  return tactics_of("wgmma_packed",
+                    {{.columns = 64, .stages = 2, .split = 3, .blocks = 2, .transposed_rows = 48},
+                     {.groups = 3, .columns = 192, .stages = 4, .split = 8, .transposed_rows = 16}});
 }
 
 }  // namespace kiln::cuda::test

@@ -26,5 +26,7 @@ std::vector<tune::Tactic> normalised_product_tactics();
 std::vector<tune::Tactic> product_chain_tactics();
 std::vector<tune::Tactic> attention_chain_tactics();
 std::vector<tune::Tactic> sparse_tactics();
+std::vector<tune::Tactic> packed_tactics();
+std::vector<tune::Tactic> split_packed_tactics();
 
 }  // namespace kiln::cuda::test

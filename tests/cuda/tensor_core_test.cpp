@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "cuda/backend.h"
@@ -245,7 +246,44 @@ TEST(TensorCores, ServeBytesAndPackedAndSparseWeights) {
   check(packed_product_cases().front(), "packed_fragments", kAmpere);
   check(packed_product_cases()[1], "packed_fragments", kHopper);
   check(packed_product_cases().back(), "mma", kAmpere);
+  check(packed_product_cases()[1], "wgmma_packed", kHopper);
+  check(packed_product_cases().back(), "wgmma_packed", kHopper);
   check(sparse_product_cases().back(), "wgmma_sparse", kHopper);
+}
+
+fuse::Problem packed_problem(std::string_view type, int block) {
+  return trials_of(packed_case(type, 100, 192, 8, 4, block, true)).back().problem;
+}
+
+TEST(TensorCores, ExpandPackedWeightsWhereAnInstructionLiesInOneBlock) {
+  const auto first_choice = [](const fuse::Problem& problem, const DeviceInfo& device) {
+    return shortlist(problem, {}, device).front().name;
+  };
+  for (const int block : {16, 32, 64, 128, 192, 200})
+    EXPECT_EQ(first_choice(packed_problem("float16", block), kHopper), "wgmma_packed") << block;
+  for (const int block : {8, 48, 96})
+    EXPECT_EQ(first_choice(packed_problem("float16", block), kHopper), "mma") << block;
+  EXPECT_EQ(first_choice(packed_problem("float16", 32), kAmpere), "mma");
+  EXPECT_EQ(first_choice(packed_problem("float32", 32), kHopper), "simt_product");
+  expect_damage_refused(packed_problem("bfloat16", 32), {});
+}
+
+TEST(TensorCores, PackCodesAlikeInEveryTiling) {
+  for (const Case& test_case : packed_product_cases()) {
+    SCOPED_TRACE(test_case.name);
+    const Trial trial = trials_of(test_case).back();
+    std::map<int, Tensor> first;
+    for (const tune::Tactic& tactic : packed_tactics()) {
+      const std::optional<Plan> plan = make_plan(trial.problem, tactic, kHopper);
+      EXPECT_EQ(plan.has_value(), packed_wgmma_shape(trial.problem, kHopper).has_value());
+      if (!plan) continue;
+      for (const Packing& packing : plan->packings) {
+        const Tensor packed = packing.pack(trial.operands[packing.operand]);
+        EXPECT_TRUE(
+            std::ranges::equal(packed.bytes(), first.emplace(packing.operand, packed).first->second.bytes()));
+      }
+    }
+  }
 }
 
 TEST(TensorCores, EachTacticCompiles) {

@@ -121,6 +121,22 @@ def test_weights_in_blocks_stay_packed(target, rows, dtype, has_zero_points):
         assert len(engine.serialize()) < 256 * 136 * 2
 
 
+@pytest.mark.parametrize(("dtype", "block"), [(ml_dtypes.uint4, 128), (ml_dtypes.int4, 32), (np.int8, 1024)])
+def test_packed_weights_serve_a_range_of_rows_in_fp16(target, dtype, block):
+    g = Graph(x=["n", 1024])
+    shape = 1024 // block, 520
+    operands = codes(dtype, 1024, 520), scales(*shape), codes(dtype, *shape)
+    y = g("MatMul", "x", g("DequantizeLinear", *operands, axis=0, block_size=block))
+    model = g.model(g("Add", g("Relu", y), random(520)))
+    shapes = {"x": ((1, 1024), (300, 1024), (900, 1024))}
+    engine = tensorkiln.build(model, target, shapes=shapes, precision="fp16")
+    loaded = tensorkiln.load(engine.serialize(), target)
+    assert precisions(loaded) == [f"int{ml_dtypes.iinfo(dtype).bits}"]
+    for rows in (1, 17, 300, 900):
+        inputs = {"x": random(rows, 1024)}
+        assert_close(loaded.run(inputs), oracle(model, inputs), 1e-3)
+
+
 @pytest.mark.parametrize("depth", [128, 72])
 @pytest.mark.parametrize("has_zero_points", [False, True])
 def test_matmul_n_bits(target, depth, has_zero_points):

@@ -132,6 +132,13 @@ KILN_DEVICE uint16 narrow_to_float8s(float first, float second) {
 #endif
 }
 
+/// `a & b | c` in one instruction. The compiler takes two if `b` and `c` are constants.
+KILN_DEVICE uint32 and_or(uint32 a, uint32 b, uint32 c) {
+  uint32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
 /// NaN if either is.
 KILN_DEVICE float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

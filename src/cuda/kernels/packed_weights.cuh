@@ -6,6 +6,18 @@
 
 namespace kiln {
 
+/// The i-th code of `words`, less its zero point. The code stays where it is in its half of a word, under the
+/// exponent that makes its lowest bit a 1.
+template <class Job>
+KILN_DEVICE float code_steps(const uint32* words, int i, float zero_point) {
+  const int place = i * Job::kBits % 16;
+  const uint32 half = words[i * Job::kBits / 32] >> i * Job::kBits / 16 % 2 * 16;
+  const uint32 exponent = (150 - place) << 23;
+  const float raised = bit_cast<float>(hardware::and_or(half, ((1 << Job::kBits) - 1) << place, exponent));
+  if constexpr (Job::kHasZeroPoints) return raised - bit_cast<float>(exponent) - zero_point;
+  return raised - (bit_cast<float>(exponent) + (1 << (Job::kBits - 1)));
+}
+
 /// `kCount` neighbouring weights of one block, as they were in memory.
 template <class Job, int kCount>
 class PackedRun {
@@ -23,17 +35,7 @@ class PackedRun {
     if constexpr (Job::kHasZeroPoints) zero_point_ = Job::zero_points(p)[block];
   }
 
-  /// A code less its zero point. The code stays where it is in its half of a word, under the exponent that
-  /// makes its lowest bit a 1.
-  KILN_DEVICE float steps(int i) const {
-    const int place = i * Job::kBits % 16;
-    const uint32 half = words_[i * Job::kBits / 32] >> i * Job::kBits / 16 % 2 * 16;
-    const uint32 exponent = (150 - place) << 23;
-    const float raised = bit_cast<float>(exponent | (half & ((1 << Job::kBits) - 1) << place));
-    if constexpr (Job::kHasZeroPoints) return raised - bit_cast<float>(exponent) - zero_point_;
-    return raised - (bit_cast<float>(exponent) + (1 << (Job::kBits - 1)));
-  }
-
+  KILN_DEVICE float steps(int i) const { return code_steps<Job>(words_, i, zero_point_); }
   KILN_DEVICE float weight(int i) const { return steps(i) * scale; }
 
   KILN_DEVICE Vector<float, kCount> weights() const {

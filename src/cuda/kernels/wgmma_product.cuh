@@ -1,6 +1,6 @@
 #pragma once
 
-// MatMul, Conv and ConvTranspose with constant weights on Hopper.
+// MatMul, PackedMatMul, Conv and ConvTranspose with constant weights on Hopper.
 //
 // One thread fills a ring of stages through the copy engine. Teams of warpgroups multiply from it; two teams
 // take turns, so that one's epilogue hides behind the other's products. A block works through tiles until
@@ -11,6 +11,8 @@
 #include "later_products.cuh"
 #include "norm_epilogue.cuh"
 #include "split_epilogue.cuh"
+#include "transposed_epilogue.cuh"
+#include "wgmma_packed.cuh"
 #include "wgmma_rows.cuh"
 #include "wgmma_sparse.cuh"
 
@@ -59,9 +61,11 @@ class WgmmaProduct {
   using SharedAddress = hopper::SharedAddress;
   using Operand = hopper::Operand<Job::kRowBytes>;
   using Tile = WarpgroupTile<Job>;
-  using Split = SplitEpilogue<Job, Epilogue, Tile>;
+  static constexpr bool kIsTransposed = Job::kIsSparse || Job::kIsPacked;
+  using Split =
+      Conditional<kIsTransposed, GatheringEpilogue<Job, Epilogue>, SplitEpilogue<Job, Epilogue, Tile>>;
   using Sums =
-      SumType<typename Job::Element>[Tile::kSlabs][(Job::kIsSparse ? Tile::kRows : Job::kTileColumns) / 2];
+      SumType<typename Job::Element>[Tile::kSlabs][(kIsTransposed ? Tile::kRows : Job::kTileColumns) / 2];
 
   static constexpr int kConsumerWarps = Job::kTeams * Tile::kWarps;
   static constexpr int kCluster = Job::kSplit * Job::kSharers;
@@ -69,8 +73,9 @@ class WgmmaProduct {
   static constexpr bool kReleasesStages = Job::kReusesStages || Job::kSharers > 1;
   static constexpr int kActivationBytes = (Tile::kRows + Job::kHalo) * Job::kRowBytes;
   static constexpr int kTapBytes = Job::kTileColumns * Job::kWeightRowBytes;
-  static constexpr int kWeightBytes = Job::kTapsPerStep * kTapBytes;
-  static constexpr int kStageBytes = kWeightBytes + (kActivationBytes + 1023) / 1024 * 1024;
+  static constexpr int kWeightBytes = Job::kTapsPerStep * kTapBytes + Job::kTileColumns * Job::kScaleRowBytes;
+  static constexpr int kActivationOffset = (kWeightBytes + 1023) / 1024 * 1024;
+  static constexpr int kStageBytes = kActivationOffset + (kActivationBytes + 1023) / 1024 * 1024;
   static constexpr int kTilesPerPhase = (Job::kColumns + Job::kTileColumns - 1) / Job::kTileColumns;
   static constexpr int kColumnTiles = Job::kPhases * kTilesPerPhase;
 
@@ -83,7 +88,7 @@ class WgmmaProduct {
   static KILN_DEVICE SharedAddress weights(uint32 stage) {
     return tensor_core::shared_base() + stage * kStageBytes;
   }
-  static KILN_DEVICE SharedAddress activations(uint32 stage) { return weights(stage) + kWeightBytes; }
+  static KILN_DEVICE SharedAddress activations(uint32 stage) { return weights(stage) + kActivationOffset; }
   static KILN_DEVICE Barrier barrier(uint32 index) {
     return {tensor_core::shared_base() + kBarrierOffset + 8 * index};
   }
@@ -109,7 +114,7 @@ class WgmmaProduct {
     hopper::prefetch_map(p_.map[0]);
     for (int stage = 0; stage < Job::kStages; ++stage) {
       filled(stage).initialise(1);
-      emptied(stage).initialise(Tile::kWarps * Job::kSharers * (Job::kIsSparse ? 1 + 32 : 1));
+      emptied(stage).initialise(Tile::kWarps * Job::kSharers * (kIsTransposed ? 1 + 32 : 1));
     }
     if constexpr (Job::kSplit > 1) {
       received().initialise(1);
@@ -162,6 +167,8 @@ class WgmmaProduct {
         hopper::broadcast_bytes(to, from, kShare, filled(stage), Job::kSharers);
       }
     }
+    if constexpr (Job::kIsPacked)
+      CodeStage<Job>::copy_scales(p_, weights(stage), step, column, filled(stage));
   }
 
   /// A sharer below the last row still has to take part, so it repeats that row.
@@ -214,8 +221,9 @@ class WgmmaProduct {
     }
   }
 
-  /// Each lane has itself read a part of a sparse stage, so each says that it is done with that part.
-  static KILN_DEVICE void release_places(uint32 stage) {
+  /// Each lane has itself read a part of a sparse or packed stage, so each says that it is done with that
+  /// part.
+  static KILN_DEVICE void release_own_part(uint32 stage) {
     if constexpr (Job::kSharers > 1) {
       KILN_UNROLL
       for (int rank = 0; rank < Job::kSharers; ++rank) emptied(stage).arrive_in_block(rank);
@@ -270,11 +278,31 @@ class WgmmaProduct {
     _Pragma("unroll 1") for (uint32 step = 0;; slot.advance()) {
       filled(slot.stage).wait(slot.lap);
       multiply_sparse<Job, Instruction>(sums, activations(slot.stage), weights(slot.stage), warp, step > 0);
-      release_places(slot.stage);
+      release_own_part(slot.stage);
       hopper::await_products<0>();
       if (++step == step_count()) return slot.stage;
       release(slot.stage);
     }
+  }
+
+  /// The same with packed weights. Each step's are expanded while the products of the step before run, so
+  /// the loop takes two steps, with a set of registers for each.
+  KILN_DEVICE uint32 start_packed_products(Sums& sums, Slot slot, int warp) const {
+    uint32 step = 0;
+    uint32 previous = 0;
+    const auto take_step = [&] {
+      filled(slot.stage).wait(slot.lap);
+      const ExpandedWeights<Job> expanded(weights(slot.stage), warp);
+      expanded.template multiply<Instruction>(sums[0], activations(slot.stage), step > 0);
+      release_own_part(slot.stage);
+      hopper::await_products<1>();
+      if (step > 0) release(previous);
+      previous = slot.stage;
+      slot.advance();
+      return ++step < step_count();
+    };
+    _Pragma("unroll 1") while (take_step() && take_step()) {}
+    return previous;
   }
 
   KILN_DEVICE auto epilogue_of(Index tile, Index turn, int warp) const {
@@ -282,10 +310,10 @@ class WgmmaProduct {
     const auto row = [&p = p_, phase = corner.phase, first = corner.row + Tile::row_in_tile(warp, 0)](int r) {
       return result_row<Job>(p, first + r / 2 * 64 + r % 2 * 8, phase);
     };
-    if constexpr (Job::kIsSparse) {
-      return SparseEpilogue<Job, Epilogue>(p_, corner, warp);
-    } else if constexpr (Job::kSplit > 1) {
+    if constexpr (Job::kSplit > 1) {
       return Split(p_, corner, warp, tensor_core::shared_base() + kInboxOffset, received());
+    } else if constexpr (kIsTransposed) {
+      return TransposedEpilogue<Job, Epilogue>(p_, corner, warp);
     } else if constexpr (Job::kFeedsProduct) {
       return ChainEpilogue<Job, decltype(row)>(p_, row, {turn, tile + tile_stride() >= tiles()},
                                                turn % Job::kTeams * Tile::kWarps + warp);
@@ -323,6 +351,8 @@ class WgmmaProduct {
       uint32 last_stage;
       if constexpr (Job::kIsSparse) {
         last_stage = start_sparse_products(sums, Slot(turn * step_count()), warp);
+      } else if constexpr (Job::kIsPacked) {
+        last_stage = start_packed_products(sums, Slot(turn * step_count()), warp);
       } else {
         last_stage = start_products(sums, Slot(turn * step_count()), warp);
       }

@@ -6,8 +6,8 @@ namespace kiln::cuda {
 
 std::span<const Family> tensor_core_families() {
   static const std::array families = {
-      kStemFamily, kWgmmaFamily,          kWgmmaSparseFamily,   kPackedFragmentsFamily,
-      kMmaFamily,  kWgmmaAttentionFamily, kFlashAttentionFamily};
+      kStemFamily,        kWgmmaFamily, kWgmmaSparseFamily,    kPackedFragmentsFamily,
+      kWgmmaPackedFamily, kMmaFamily,   kWgmmaAttentionFamily, kFlashAttentionFamily};
   return families;
 }
 

@@ -15,6 +15,7 @@ inline constexpr int kMostStemChannels = 4;
 
 extern const Family kWgmmaFamily;
 extern const Family kWgmmaSparseFamily;
+extern const Family kWgmmaPackedFamily;
 extern const Family kMmaFamily;
 extern const Family kPackedFragmentsFamily;
 extern const Family kStemFamily;

@@ -171,7 +171,8 @@ std::vector<tune::Tactic> shortlist_mma(const fuse::Problem& problem, const Bind
   const auto element_bytes = static_cast<std::int64_t>(size_of(problem.type_of(problem.inputs[0])));
   const std::int64_t steps = ceil_div(shape->depth.evaluate(sizes) * element_bytes, kLineBytes);
   // Beside wgmma, it can win only where the depth is so short that its lighter start counts.
-  const bool has_wgmma = !wgmma_shapes(problem, device).empty();
+  const bool has_wgmma =
+      !wgmma_shapes(problem, device).empty() || packed_wgmma_shape(problem, device).has_value();
   if (has_wgmma && steps > 4) return {};
 
   const auto blocks = [&](const Tile& tile) {

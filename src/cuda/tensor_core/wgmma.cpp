@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/families/geometry.h"
+#include "cuda/tensor_core/code_packing.h"
 #include "cuda/tensor_core/families.h"
 #include "cuda/tensor_core/operands.h"
 #include "cuda/tensor_core/wgmma_instruction.h"
@@ -86,6 +87,16 @@ void write_tiling(JobWriter& job, const WgmmaShape& shape, const WgmmaTiling& ti
   job.flag("kRaggedColumns", shape.columns % tiling.columns != 0);
 }
 
+void write_codes(JobWriter& job, const WgmmaShape::Codes& codes) {
+  const fuse::Problem& problem = job.stage().problem();
+  job.constant("kBits", codes.bits);
+  job.constant("kBlocksPerStep", codes.blocks_per_step);
+  job.constant("kStepsPerBlock", codes.steps_per_block);
+  job.flag("kHasZeroPoints", codes.has_zero_points);
+  job.pointer("scales", problem.inputs[2]);
+  if (codes.has_zero_points) job.pointer("zero_points", problem.inputs[3]);
+}
+
 void write_shape(JobWriter& job, const WgmmaShape& shape) {
   const fuse::Problem& problem = job.stage().problem();
   job.size("rows", shape.rows);
@@ -94,7 +105,10 @@ void write_shape(JobWriter& job, const WgmmaShape& shape) {
   job.constant("kPhases", shape.phases);
   job.constant("kRowBytes", shape.row_bytes);
   job.constant("kWeightRowBytes", shape.weight_row_bytes());
+  job.constant("kScaleRowBytes", shape.scale_row_bytes());
   job.flag("kIsSparse", shape.is_sparse);
+  job.flag("kIsPacked", shape.codes.has_value());
+  if (shape.codes) write_codes(job, *shape.codes);
   job.type("Element", shape.type);
   job.constant("kStepDepth", shape.step_depth());
   job.constant("kStepsPerTap", shape.steps_per_tap());
@@ -103,6 +117,11 @@ void write_shape(JobWriter& job, const WgmmaShape& shape) {
   job.constant("kTapsPerStep", shape.taps_per_step());
   job.constant("kHalo", shape.halo);
   if (!shape.is_matrix) job.window(shape.window, problem.inputs[0]);
+}
+
+WgmmaOperands operands_of(const WgmmaShape& shape) {
+  if (shape.codes) return WgmmaOperands::Registers;
+  return shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared;
 }
 
 std::string_view rows_class(const WgmmaShape& shape) {
@@ -132,7 +151,7 @@ void write_grid(JobWriter& job, const WgmmaShape& shape) {
 
 /// The neighbouring columns that a lane ends with.
 int run_length(const fuse::Problem& problem, const WgmmaShape& shape, const WgmmaTiling& tiling) {
-  if (shape.is_sparse) return 2 * tiling.slabs;
+  if (shape.is_transposed()) return 2 * tiling.slabs;
   if (shape.feeds_product) return shape.held_run();
   const bool may_be_long =
       !shape.needs_whole_rows && !shape.sequences && tiling.split == 1 && tiling.columns % (2 * kPanel) == 0;
@@ -197,13 +216,15 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
       std::int64_t{std::max(1, device.sm_count / tiling.sharers)} * tiling.blocks / abreast * abreast;
   const bool is_persistent = tiling.split == 1 && !provably_less_equal(tiles, resident_clusters);
   const bool reuses_stages = is_persistent || ceil_div(shape.steps(), tiling.split) > tiling.stages;
+  const int compression = shape.codes ? 16 / shape.codes->bits : 1;
   const std::int64_t weight_bytes =
-      shape.taps * shape.channels * shape.packed_columns() * shape.element_bytes();
+      shape.taps * shape.channels * shape.packed_columns() * shape.element_bytes() / compression;
   const bool weights_fit_cache = weight_bytes <= device.l2_bytes / 4;
   const int cluster = tiling.split * tiling.sharers;
 
   const int run = run_length(problem, shape, tiling);
-  Plan plan = {.packings = {wgmma_packing(problem, shape, run)},
+  Plan plan = {.packings = shape.codes ? code_packings(problem, shape)
+                                       : std::vector{wgmma_packing(problem, shape, run)},
                .guards = narrow_window_guards(problem, shape.window)};
   plan.guards.push_back((std::int64_t{1} << 30) - shape.rows);
   if (abreast > 1) {
@@ -213,8 +234,8 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   }
   JobWriter job(problem, IndexWidth::Narrow, "wgmma_product.cuh", tiling.threads());
   job.stage().add_tensor_map(activation_map(problem.inputs[0], shape, tiling.rows(), plan.guards));
-  job.stage().append(wgmma_instruction("Instruction", shape.type, tiling.instruction_width(),
-                                       shape.is_sparse ? WgmmaOperands::Sparse : WgmmaOperands::Shared));
+  job.stage().append(
+      wgmma_instruction("Instruction", shape.type, tiling.instruction_width(), operands_of(shape)));
   const std::string epilogue = define_ending(job, shape, run);
   write_shape(job, shape);
   write_grid(job, shape);
@@ -222,8 +243,8 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
   job.flag("kPersistent", is_persistent);
   job.flag("kReusesStages", reuses_stages);
   job.flag("kPrefetchesWeights", reuses_stages && weights_fit_cache);
-  const bool takes_rows_first =
-      !shape.needs_whole_rows && !weights_fit_cache && !provably_less(shape.columns * shape.taps, shape.rows);
+  const bool takes_rows_first = !shape.needs_whole_rows && !weights_fit_cache &&
+                                !provably_less(shape.columns * shape.taps / compression, shape.rows);
   job.flag("kRowsFirst", takes_rows_first);
   // Otherwise the tiles that read a row run together. A convolution's input often returns as a residual.
   job.flag("kDrainsRows", !takes_rows_first && problem.anchor_as<ir::MatMul>() != nullptr);

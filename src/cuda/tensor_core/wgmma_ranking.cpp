@@ -106,10 +106,7 @@ class Ranking {
 
   double cycles(const WgmmaTiling& t) const {
     const std::int64_t blocks = tiles(t) * t.split;
-    // Large clusters of large blocks cannot use the odd SMs of a cluster's part of the chip.
-    const int usable_sms =
-        t.split > 2 && t.blocks == 1 ? std::max(1, device_.sm_count * 7 / 8) : device_.sm_count;
-    const auto rounds = static_cast<double>(ceil_div(blocks, usable_sms));
+    const auto rounds = static_cast<double>(ceil_div(blocks, t.usable_sms(device_)));
     const auto steps = static_cast<double>(ceil_div(shape_.steps(), t.split));
     const auto busy_sms = static_cast<double>(std::min<std::int64_t>(blocks, device_.sm_count));
     const auto rows = static_cast<double>(std::min<std::int64_t>(t.rows(), rows_));

@@ -7,17 +7,19 @@
 
 #include "cuda/tensor_core/operands.h"
 #include "support/arithmetic.h"
+#include "support/element.h"
 
 namespace kiln::cuda {
 namespace {
 
 constexpr int kWarpgroupThreads = 128;
-constexpr int kMostStages = 24;
 /// Blocks that wait for the rest of their row hold on to their SMs, so they are kept few.
 constexpr int kMostAbreast = 16;
 constexpr int kMostCopiedRows = 1024;
 /// For addresses and temporaries.
 constexpr int kWorkingRegisters = 32;
+/// Two steps of packed weights, once they are expanded.
+constexpr int kExpandedRegisters = 32;
 
 /// The copy engine keeps a tap's offsets in 16 bits between them.
 bool suits_copy_engine(const ir::Window& window) {
@@ -62,9 +64,9 @@ std::optional<ir::Window> window_of(const fuse::Problem& problem) {
   return std::nullopt;
 }
 
-std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const DeviceInfo& device) {
+std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const std::optional<ir::Window>& window,
+                                       const DeviceInfo& device) {
   const std::optional<DataType> type = row_type(problem, device);
-  const std::optional<ir::Window> window = window_of(problem);
   if (device.capability != 90 || !type || !window || !is_packable(problem, problem.inputs[1]))
     return std::nullopt;
   const fuse::View& x = problem.inputs[0];
@@ -123,11 +125,30 @@ bool holds_heads(const WgmmaTiling& tiling, const WgmmaShape::Sequences& sequenc
          (sequences.keys() / 2) + kWorkingRegisters <= tiling.launch_registers();
 }
 
+bool suits_transposed(const WgmmaTiling& tiling, const WgmmaShape& shape) {
+  if (tiling.columns != 64 * tiling.slabs * tiling.groups || tiling.slabs > 2 ||
+      tiling.transposed_rows % 16 != 0)
+    return false;
+  if (shape.is_sparse) return tiling.columns % 128 == 0 && tiling.split == 1;
+  return tiling.slabs == 1 && tiling.sharers == 1 && tiling.spare_registers() >= kExpandedRegisters;
+}
+
 }  // namespace
 
+// Sparse weights keep half of their values, and two bits for each.
+int WgmmaShape::weight_row_bytes() const {
+  if (codes) return step_depth() * codes->bits / 8;
+  return is_sparse ? row_bytes * 9 / 16 : row_bytes;
+}
+
+int WgmmaShape::scale_row_bytes() const {
+  if (!codes) return 0;
+  return codes->blocks_per_step * (codes->has_zero_points ? 2 : 1) * static_cast<int>(sizeof(float));
+}
+
 std::int64_t WgmmaShape::packed_columns() const {
-  constexpr int kWidestSparseGroup = 128;
-  return phases * round_up(columns, is_sparse ? kWidestSparseGroup : kPanel);
+  constexpr int kWidestTransposedGroup = 128;
+  return phases * round_up(columns, is_transposed() ? kWidestTransposedGroup : kPanel);
 }
 
 std::int64_t WgmmaShape::padded_channels() const {
@@ -137,7 +158,7 @@ std::int64_t WgmmaShape::padded_channels() const {
 std::int64_t WgmmaShape::steps_per_tap() const { return padded_channels() / step_depth(); }
 
 std::vector<WgmmaShape> wgmma_shapes(const fuse::Problem& problem, const DeviceInfo& device) {
-  const std::optional<WgmmaShape> direct = direct_shape(problem, device);
+  const std::optional<WgmmaShape> direct = direct_shape(problem, window_of(problem), device);
   if (!direct) return {};
   std::vector<WgmmaShape> shapes = {*direct};
   // With all taps in a stage, long steps may leave room for too few stages.
@@ -146,6 +167,26 @@ std::vector<WgmmaShape> wgmma_shapes(const fuse::Problem& problem, const DeviceI
     shapes.push_back(*shape);
   }
   return shapes;
+}
+
+std::optional<WgmmaShape> packed_wgmma_shape(const fuse::Problem& problem, const DeviceInfo& device) {
+  const auto* op = problem.anchor_as<ir::PackedMatMul>();
+  if (op == nullptr) return std::nullopt;
+  const auto may_pack = [&](const fuse::View& view) { return is_packable(problem, view); };
+  std::optional<WgmmaShape> shape = direct_shape(problem, ir::Window{}, device);
+  if (!shape || !is_short_float(shape->type) ||
+      !std::ranges::all_of(std::span(problem.inputs).subspan(1), may_pack))
+    return std::nullopt;
+  shape->row_bytes = 128;
+  const std::int64_t step = shape->step_depth();
+  const std::int64_t block = op->block >= shape->channels ? shape->padded_channels() : op->block;
+  // The depth of one instruction must lie in one block.
+  if (block % step != 0 && block != step / 2 && block != step / 4) return std::nullopt;
+  shape->codes = {.bits = op->bits,
+                  .blocks_per_step = static_cast<int>(ceil_div(step, block)),
+                  .steps_per_block = ceil_div(block, step),
+                  .has_zero_points = problem.inputs.size() == 4};
+  return shape;
 }
 
 WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
@@ -159,7 +200,7 @@ WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
           .blocks = count_parameter(tactic, "blocks", 4),
           .row_bytes = count_parameter(tactic, "step", 128),
           .taps = count_parameter(tactic, "taps", 64),
-          .sparse_rows = count_parameter(tactic, "rows", 256)};
+          .transposed_rows = count_parameter(tactic, "rows", 256)};
 }
 
 tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
@@ -174,7 +215,7 @@ tune::Tactic WgmmaTiling::tactic(std::string_view family) const {
                           {"blocks", blocks},
                           {"step", row_bytes},
                           {"taps", taps}}};
-  if (sparse_rows > 0) tactic.parameters.emplace("rows", sparse_rows);
+  if (transposed_rows > 0) tactic.parameters.emplace("rows", transposed_rows);
   return tactic;
 }
 
@@ -199,6 +240,11 @@ int WgmmaTiling::threads() const {
   return (consumer_groups() * kWarpgroupThreads) + (moves_registers() ? kWarpgroupThreads : kWarpThreads);
 }
 
+// Large clusters of large blocks cannot use the odd SMs of a cluster's part of the chip.
+int WgmmaTiling::usable_sms(const DeviceInfo& device) const {
+  return split > 2 && blocks == 1 ? std::max(1, device.sm_count * 7 / 8) : device.sm_count;
+}
+
 int WgmmaTiling::ending_bytes(const WgmmaShape& shape) const {
   const auto& sequences = shape.sequences;
   if (!sequences) return later_shared_bytes;
@@ -209,10 +255,12 @@ int WgmmaTiling::ending_bytes(const WgmmaShape& shape) const {
 int WgmmaTiling::shared_bytes(const WgmmaShape& shape) const {
   constexpr int kPieceBytes = 1024;
   const std::int64_t pieces = std::int64_t{rows()} * columns * static_cast<int>(sizeof(float)) / kPieceBytes;
-  const int inbox = split > 1 ? static_cast<int>(round_up(pieces, split)) * kPieceBytes : 0;
-  const auto stage = static_cast<int>(round_up(
-      ((rows() + shape.halo) * row_bytes) + (shape.taps_per_step() * columns * shape.weight_row_bytes()),
-      1024));
+  const std::int64_t inbox_pieces = shape.is_transposed() ? (split - 1) * pieces : round_up(pieces, split);
+  const int inbox = split > 1 ? static_cast<int>(inbox_pieces) * kPieceBytes : 0;
+  const std::int64_t column_bytes =
+      (shape.taps_per_step() * shape.weight_row_bytes()) + shape.scale_row_bytes();
+  const auto stage = static_cast<int>(round_up(columns * column_bytes, 1024) +
+                                      round_up(std::int64_t{rows() + shape.halo} * row_bytes, 1024));
   const int own = (stages * stage) + inbox + (8 * ((2 * stages) + 1));
   const int ending = ending_bytes(shape);
   return ending > 0 ? static_cast<int>(round_up(own, 1024)) + ending : own;
@@ -222,10 +270,7 @@ bool WgmmaTiling::is_legal(const WgmmaShape& shape, const DeviceInfo& device) co
   if (std::min({groups, slabs, columns, teams, stages, split, sharers, blocks}) < 1) return false;
   if (row_bytes != shape.row_bytes || taps != shape.taps_per_step() || rows() + shape.halo > kMostCopiedRows)
     return false;
-  if (shape.is_sparse != (sparse_rows > 0)) return false;
-  // A stage's activations follow its weights, at a multiple of 1024 bytes.
-  if (shape.is_sparse && (columns != 64 * slabs * groups || columns % 128 != 0 || slabs > 2 ||
-                          sparse_rows % 16 != 0 || split > 1))
+  if (shape.is_transposed() ? transposed_rows == 0 || !suits_transposed(*this, shape) : transposed_rows > 0)
     return false;
   if (split > 1 && (teams > 1 || sharers > 1 || split > shape.steps())) return false;
   if (shape.needs_whole_rows && (shape.columns % columns != 0 || split > 1 || shape.phases > 1)) return false;

@@ -40,6 +40,15 @@ struct WgmmaShape {
   bool needs_whole_rows = false;
   /// The weights are packed for sparse tensor cores.
   bool is_sparse = false;
+  /// The weights are those of a PackedMatMul: see code_packing.h.
+  struct Codes {
+    int bits = 0;
+    /// At most one of these exceeds 1.
+    int blocks_per_step = 1;
+    std::int64_t steps_per_block = 1;
+    bool has_zero_points = false;
+  };
+  std::optional<Codes> codes;
   /// The results stay in the SM, or the rows come from there: see kernels/later_products.cuh.
   bool feeds_product = false;
   bool has_held_rows = false;
@@ -64,8 +73,11 @@ struct WgmmaShape {
   };
   std::optional<Sequences> sequences;
 
-  /// The bytes that one column's weights take in a step. Sparse ones keep half, and two bits for each.
-  int weight_row_bytes() const { return is_sparse ? row_bytes * 9 / 16 : row_bytes; }
+  /// See kernels/transposed_epilogue.cuh.
+  bool is_transposed() const { return is_sparse || codes.has_value(); }
+  /// The bytes that one column's weights take in a step, and those of their scales and zero points.
+  int weight_row_bytes() const;
+  int scale_row_bytes() const;
   int element_bytes() const { return static_cast<int>(size_of(type)); }
   int step_depth() const { return row_bytes / element_bytes(); }
   /// The neighbouring elements that a lane holds of such rows.
@@ -79,6 +91,11 @@ struct WgmmaShape {
 
 /// Each way to take the problem; none if it or the device does not suit the kernel.
 std::vector<WgmmaShape> wgmma_shapes(const fuse::Problem& problem, const DeviceInfo& device);
+
+/// The one way to take a PackedMatMul, which has no `wgmma_shapes`.
+std::optional<WgmmaShape> packed_wgmma_shape(const fuse::Problem& problem, const DeviceInfo& device);
+
+inline constexpr int kMostStages = 24;
 
 struct WgmmaTiling {
   /// A team is `groups` warpgroups above one another, each with `slabs` slabs of 64 rows by `columns`.
@@ -95,8 +112,8 @@ struct WgmmaTiling {
   /// Which of the problem's shapes it is for.
   int row_bytes = 128;
   int taps = 1;
-  /// With sparse weights the slabs are of 64 columns, by this many rows. Otherwise it is 0.
-  int sparse_rows = 0;
+  /// The slabs of a transposed tile are of 64 columns, by this many rows. Otherwise it is 0.
+  int transposed_rows = 0;
   /// What the later products of a chain need.
   int later_registers = 0;
   int later_shared_bytes = 0;
@@ -104,8 +121,8 @@ struct WgmmaTiling {
   static WgmmaTiling from(const tune::Tactic& tactic);
   tune::Tactic tactic(std::string_view family = "wgmma") const;
 
-  int rows() const { return sparse_rows > 0 ? sparse_rows : 64 * slabs * groups; }
-  int instruction_width() const { return sparse_rows > 0 ? sparse_rows : columns; }
+  int rows() const { return transposed_rows > 0 ? transposed_rows : 64 * slabs * groups; }
+  int instruction_width() const { return transposed_rows > 0 ? transposed_rows : columns; }
   int consumer_groups() const { return groups * teams; }
   int sum_registers() const { return slabs * instruction_width() / 2; }
   /// Whether the producer is a whole warpgroup, so that it can hand its registers to the consumers.
@@ -116,6 +133,7 @@ struct WgmmaTiling {
   /// What is left for the epilogue to read ahead into.
   int spare_registers() const;
   int threads() const;
+  int usable_sms(const DeviceInfo& device) const;
 
   /// The blocks that hold a row between them.
   std::int64_t abreast(const WgmmaShape& shape) const {

@@ -53,7 +53,7 @@ std::vector<tune::Tactic> shortlist_sparse(const fuse::Problem& problem, const B
                              {.slabs = 2, .teams = 2}}) {
     tiling.columns = 64 * tiling.slabs * tiling.groups;
     std::vector<RankedTiling> heights;
-    for (tiling.sparse_rows = 16; tiling.sparse_rows <= 256; tiling.sparse_rows += 16) {
+    for (tiling.transposed_rows = 16; tiling.transposed_rows <= 256; tiling.transposed_rows += 16) {
       for (tiling.stages = 8; tiling.stages > 2 && !tiling.is_legal(shape, device);) --tiling.stages;
       if (tiling.is_legal(shape, device))
         heights.push_back({estimate_cycles(shape, tiling, rows, device), tiling});

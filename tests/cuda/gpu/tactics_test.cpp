@@ -65,9 +65,11 @@ class Tactics : public testing::Test {
     add(product_chain_tactics(), tiny);
     tiny.sm_count = 2;
     add(sparse_tactics(), tiny);
+    add(packed_tactics(), tiny);
     add(attention_chain_tactics(), tiny);
     add(normalised_product_tactics(), gpu_->info());
     tiny.sm_count = 9;
+    add(split_packed_tactics(), tiny);
     add(normalised_product_tactics(), tiny);
   }
 

@@ -76,6 +76,7 @@ template <class T>
 using HostType = Conditional<kSame<T, Half>, host::Half, host::BFloat16>;
 
 inline uint8* dynamic_shared() { return machine->dynamic_shared; }
+inline uint32 and_or(uint32 a, uint32 b, uint32 c) { return (a & b) | c; }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float exp2_approx(float x) { return exp2f(x); }

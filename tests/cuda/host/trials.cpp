@@ -202,8 +202,9 @@ double noise_of_family(const fuse::Problem& problem, std::string_view family) {
   if (family == "wgmma_heads") return noise_of_family(problem.links.back(), "wgmma_attention");
   if (!problem.links.empty()) return noise_of_family(problem.links.front(), family);
   const bool is_packed = problem.anchor_as<ir::PackedMatMul>() != nullptr;
-  const bool rounds_operands = family == "stem" || family == "flash" || family == "wgmma_attention" ||
-                               (is_packed && (family == "mma" || family == "packed_fragments"));
+  const bool rounds_operands =
+      family == "stem" || family == "flash" || family == "wgmma_attention" ||
+      (is_packed && (family == "mma" || family == "packed_fragments" || family == "wgmma_packed"));
   if (!rounds_operands && !family.starts_with("wgmma") && family != "mma") return 4e-6;
   // Tensor cores truncate as they add. Some tactics also round operands: to TF32, an image, or softmax
   // or packed weights. Sums of Float8s keep only some 14 bits.
