@@ -55,6 +55,30 @@ Case sparse(std::string_view type, std::string_view x, std::string_view weights,
       .policy = {.uses_sparsity = true}};
 }
 
+Case packed_with_residual() {
+  return {.name = "packed, with a residual and two results",
+          .graph = R"(
+            input %x: float16[m,640]
+            input %r: float16[m,200]
+            %codes = constant uint8[200,320] {random}
+            %scales = constant float32[200,5] {random}
+            %p = packed_matmul(%x, %codes, %scales) bits=4 block=128
+            %y = add(%p, %r)
+            output %p
+            output %y)",
+          .sizes = {{"m", 53}}};
+}
+
+Case packed_by_broadcast_rows() {
+  return {.name = "packed, by broadcast rows", .graph = R"(
+            input %v: float16[1,640]
+            %x = broadcast(%v) shape=[200,640]
+            %codes = constant uint8[64,320] {random}
+            %scales = constant float32[64,5] {random}
+            %y = packed_matmul(%x, %codes, %scales) bits=4 block=128
+            output %y)"};
+}
+
 std::vector<tune::Tactic> tactics_of(std::string_view family, std::initializer_list<WgmmaTiling> tilings) {
   std::vector<tune::Tactic> tactics;
   for (const WgmmaTiling& tiling : tilings) tactics.push_back(tiling.tactic(family));
@@ -90,6 +114,8 @@ std::vector<Case> packed_product_cases() {
           packed_case("float16", 290, 840, 301, 4, 192, true),
           packed_case("float16", 70, 328, 264, 8, 328, false),
           packed_case("float16", 20, 24, 9, 8, 16, true),
+          packed_with_residual(),
+          packed_by_broadcast_rows(),
           packed_case("float16", 150, 200, 72, 4, 32, true)};
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <utility>
 
 #include "cuda/backend.h"
@@ -268,19 +267,55 @@ TEST(TensorCores, ExpandPackedWeightsWhereAnInstructionLiesInOneBlock) {
   expect_damage_refused(packed_problem("bfloat16", 32), {});
 }
 
-TEST(TensorCores, PackCodesAlikeInEveryTiling) {
-  for (const Case& test_case : packed_product_cases()) {
-    SCOPED_TRACE(test_case.name);
-    const Trial trial = trials_of(test_case).back();
-    std::map<int, Tensor> first;
-    for (const tune::Tactic& tactic : packed_tactics()) {
-      const std::optional<Plan> plan = make_plan(trial.problem, tactic, kHopper);
-      EXPECT_EQ(plan.has_value(), packed_wgmma_shape(trial.problem, kHopper).has_value());
-      if (!plan) continue;
-      for (const Packing& packing : plan->packings) {
-        const Tensor packed = packing.pack(trial.operands[packing.operand]);
-        EXPECT_TRUE(
-            std::ranges::equal(packed.bytes(), first.emplace(packing.operand, packed).first->second.bytes()));
+TEST(TensorCores, LeaveBroadcastRowsToMma) {
+  for (const std::string_view product : {"%w = constant float16[1024,64] {1}\n%y = matmul(%x, %w)",
+                                         "%c = constant uint8[64,512] {1}\n%s = constant float32[64,8] "
+                                         "{1}\n%y = packed_matmul(%x, %c, %s) bits=4 block=128"}) {
+    const fuse::Schedule schedule = fuse::schedule(
+        ir::parse_graph(kiln::format(
+            "input %v: float16[1,1024]\n%x = broadcast(%v) shape=[200,1024]\n{}\noutput %y", product)),
+        {});
+    EXPECT_EQ(shortlist(std::get<fuse::Layer>(schedule.steps.back()).problem, {}, kHopper).front().name,
+              "mma");
+  }
+}
+
+int code_at(const Tensor& codes, std::int64_t index, int bits) {
+  return (codes.values<std::uint8_t>()[index * bits / 8] >> (index * bits % 8)) & ((1 << bits) - 1);
+}
+
+// Walks the packed constants as a kernel does, and takes each place's meaning from the layout of wgmma's
+// operand.
+TEST(TensorCores, PackEachCodeBesideItsScale) {
+  constexpr std::int64_t kDepth = 200;
+  constexpr std::int64_t kColumns = 37;
+  for (const auto& [bits, block] : {std::pair{4, 16}, {8, 32}, {4, 128}, {8, 200}}) {
+    SCOPED_TRACE(kiln::format("{} bits in {}s", bits, block));
+    const Trial trial = trials_of(packed_case("float16", 9, kDepth, kColumns, bits, block, true)).back();
+    const Plan plan = make_plan(trial.problem, packed_tactics().front(), kHopper).value();
+    std::vector<Tensor> given;
+    std::vector<Tensor> packed;
+    for (const Packing& packing : plan.packings)
+      packed.push_back(packing.pack(given.emplace_back(trial.operands[packing.operand])));
+    ASSERT_EQ(packed.size(), 3);
+    const WgmmaShape shape = packed_wgmma_shape(trial.problem, kHopper).value();
+    const WgmmaShape::Codes codes = shape.codes.value();
+    const std::int64_t blocks = given[1].size() / kColumns;
+    const std::int64_t per_vector = 128 / bits;
+    for (std::int64_t place = 0; place < shape.steps() * shape.packed_columns() * 64; ++place) {
+      const std::int64_t step = place / 64 / shape.packed_columns();
+      const std::int64_t lane = place / per_vector % 32;
+      const std::int64_t own = (place % 1024 / per_vector / 32 * per_vector) + (place % per_vector);
+      const std::int64_t column =
+          (place / 1024 * 16 % shape.packed_columns()) + (lane / 4 * 2) + (own / 2 % 2);
+      if (column >= kColumns) continue;
+      const std::int64_t in_step = (own / 4 * 8) + (lane % 4 * 2) + (own % 2);
+      const std::int64_t k = std::min((step * 64) + in_step, kDepth - 2 + (own % 2));
+      ASSERT_EQ(code_at(packed[0], place, bits), code_at(given[0], (column * blocks * block) + k, bits));
+      const std::int64_t line = (step / codes.steps_per_block * shape.packed_columns()) + column;
+      for (const int operand : {1, 2}) {
+        ASSERT_EQ(packed[operand].values<float>()[((line * 64) + in_step) * codes.blocks_per_step / 64],
+                  given[operand].values<float>()[(column * blocks) + (k / block)]);
       }
     }
   }

@@ -44,7 +44,7 @@ class ExpandedWeights {
       };
       uint32& word = slices_[slice][pair % 4];
       word = hardware::narrow_pair<typename Job::Element>(weight(0), weight(1));
-      // All of this must precede the first product.
+      // A product may read only registers that were written before begin_products().
       asm volatile("" : "+r"(word)::"memory");
     }
   }

@@ -285,7 +285,7 @@ class WgmmaProduct {
     }
   }
 
-  /// The same with packed weights. Each step's are expanded while the products of the step before run, so
+  /// The same with packed weights. A step's codes are expanded while the products of the step before run, so
   /// the loop takes two steps, with a set of registers for each.
   KILN_DEVICE uint32 start_packed_products(Sums& sums, Slot slot, int warp) const {
     uint32 step = 0;

@@ -216,7 +216,7 @@ std::optional<Plan> plan_wgmma_product(const fuse::Problem& problem, std::span<c
       std::int64_t{std::max(1, device.sm_count / tiling.sharers)} * tiling.blocks / abreast * abreast;
   const bool is_persistent = tiling.split == 1 && !provably_less_equal(tiles, resident_clusters);
   const bool reuses_stages = is_persistent || ceil_div(shape.steps(), tiling.split) > tiling.stages;
-  const int compression = shape.codes ? 16 / shape.codes->bits : 1;
+  const int compression = shape.codes ? 8 * shape.element_bytes() / shape.codes->bits : 1;
   const std::int64_t weight_bytes =
       shape.taps * shape.channels * shape.packed_columns() * shape.element_bytes() / compression;
   const bool weights_fit_cache = weight_bytes <= device.l2_bytes / 4;

@@ -90,6 +90,8 @@ std::optional<WgmmaShape> direct_shape(const fuse::Problem& problem, const std::
       .is_matrix = window->rank() == 0 || window->is_pointwise(x.shape)};
   shape.row_bytes = step_bytes_for(shape.channels * shape.element_bytes(), shape.taps);
   if (!shape.is_matrix && !suits_copy_engine(*window)) return std::nullopt;
+  // The copy engine takes no rows that overlap, as those of a broadcast do.
+  if (provably_less(shape.row_stride, shape.channels)) return std::nullopt;
   // The kernel numbers the bytes of the packed weights in 32 bits.
   const double weight_bytes =
       static_cast<double>(shape.steps()) * static_cast<double>(shape.packed_columns()) * shape.row_bytes;
