@@ -1,6 +1,5 @@
 // Bytes, packed weights and sparse weights, for the tensor cores.
 
-#include "cuda/tensor_core/wgmma_shape.h"
 #include "cuda/tensor_core_cases.h"
 #include "support/format.h"
 
@@ -77,12 +76,6 @@ Case packed_by_broadcast_rows() {
             %scales = constant float32[64,5] {random}
             %y = packed_matmul(%x, %codes, %scales) bits=4 block=128
             output %y)"};
-}
-
-std::vector<tune::Tactic> tactics_of(std::string_view family, std::initializer_list<WgmmaTiling> tilings) {
-  std::vector<tune::Tactic> tactics;
-  for (const WgmmaTiling& tiling : tilings) tactics.push_back(tiling.tactic(family));
-  return tactics;
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "cuda/tensor_core_cases.h"
 
 #include "cuda/tensor_core/families.h"
-#include "cuda/tensor_core/wgmma_shape.h"
 #include "support/format.h"
 
 namespace kiln::cuda::test {
@@ -231,21 +230,24 @@ std::vector<Case> normalised_product_cases() {
   };
 }
 
-std::vector<tune::Tactic> normalised_product_tactics() {
+std::vector<tune::Tactic> tactics_of(std::string_view family, std::initializer_list<WgmmaTiling> tilings) {
   std::vector<tune::Tactic> tactics;
-  for (const WgmmaTiling& tiling : {WgmmaTiling{.columns = 32, .stages = 3},
-                                    {.columns = 64, .teams = 2},
-                                    {.groups = 2, .columns = 64, .sharers = 2},
-                                    {.columns = 96, .blocks = 2},
-                                    {.groups = 2, .slabs = 2, .columns = 128},
-                                    {.groups = 3, .columns = 160},
-                                    {.groups = 2, .columns = 192, .stages = 4},
-                                    {.columns = 192, .teams = 2, .stages = 3, .sharers = 2},
-                                    {.groups = 2, .columns = 256},
-                                    {.columns = 32, .row_bytes = 64},
-                                    {.columns = 32, .row_bytes = 64, .taps = 9}})
-    tactics.push_back(tiling.tactic("wgmma_norm"));
+  for (const WgmmaTiling& tiling : tilings) tactics.push_back(tiling.tactic(family));
   return tactics;
+}
+
+std::vector<tune::Tactic> normalised_product_tactics() {
+  return tactics_of("wgmma_norm", {{.columns = 32, .stages = 3},
+                                   {.columns = 64, .teams = 2},
+                                   {.groups = 2, .columns = 64, .sharers = 2},
+                                   {.columns = 96, .blocks = 2},
+                                   {.groups = 2, .slabs = 2, .columns = 128},
+                                   {.groups = 3, .columns = 160},
+                                   {.groups = 2, .columns = 192, .stages = 4},
+                                   {.columns = 192, .teams = 2, .stages = 3, .sharers = 2},
+                                   {.groups = 2, .columns = 256},
+                                   {.columns = 32, .row_bytes = 64},
+                                   {.columns = 32, .row_bytes = 64, .taps = 9}});
 }
 
 std::vector<Case> stem_cases() {
@@ -286,23 +288,20 @@ std::vector<Case> flash_attention_cases() {
 }
 
 std::vector<tune::Tactic> tensor_core_tactics() {
-  std::vector<tune::Tactic> tactics;
-  for (const WgmmaTiling& tiling : std::initializer_list<WgmmaTiling>{
-           {.columns = 32, .stages = 2, .blocks = 3},
-           {.slabs = 2, .columns = 128, .teams = 2, .stages = 5},
-           {.columns = 96, .teams = 2, .stages = 3, .sharers = 2},
-           {.groups = 2, .columns = 256, .stages = 3, .sharers = 2},
-           {.groups = 2, .slabs = 2, .columns = 128, .stages = 4, .sharers = 2},
-           {.groups = 3, .columns = 192, .stages = 4},
-           {.groups = 2, .slabs = 2, .columns = 64, .teams = 2, .stages = 4},
-           {.columns = 32, .stages = 2, .split = 3, .blocks = 2},
-           {.groups = 2, .columns = 96, .stages = 4, .split = 8},
-           {.slabs = 2, .columns = 64, .stages = 6, .split = 2},
-           {.columns = 32, .stages = 2, .split = 2, .row_bytes = 64, .taps = 9},
-           {.groups = 2, .slabs = 2, .columns = 64, .stages = 2, .sharers = 2, .taps = 9},
-           {.columns = 96, .teams = 2, .stages = 3, .row_bytes = 32, .taps = 9}}) {
-    tactics.push_back(tiling.tactic());
-  }
+  std::vector<tune::Tactic> tactics =
+      tactics_of("wgmma", {{.columns = 32, .stages = 2, .blocks = 3},
+                           {.slabs = 2, .columns = 128, .teams = 2, .stages = 5},
+                           {.columns = 96, .teams = 2, .stages = 3, .sharers = 2},
+                           {.groups = 2, .columns = 256, .stages = 3, .sharers = 2},
+                           {.groups = 2, .slabs = 2, .columns = 128, .stages = 4, .sharers = 2},
+                           {.groups = 3, .columns = 192, .stages = 4},
+                           {.groups = 2, .slabs = 2, .columns = 64, .teams = 2, .stages = 4},
+                           {.columns = 32, .stages = 2, .split = 3, .blocks = 2},
+                           {.groups = 2, .columns = 96, .stages = 4, .split = 8},
+                           {.slabs = 2, .columns = 64, .stages = 6, .split = 2},
+                           {.columns = 32, .stages = 2, .split = 2, .row_bytes = 64, .taps = 9},
+                           {.groups = 2, .slabs = 2, .columns = 64, .stages = 2, .sharers = 2, .taps = 9},
+                           {.columns = 96, .teams = 2, .stages = 3, .row_bytes = 32, .taps = 9}});
   // Narrow layers take shorter steps.
   for (const int row_bytes : {32, 64}) {
     const WgmmaTiling tiling = {.slabs = 2, .columns = 96, .teams = 2, .stages = 4, .row_bytes = row_bytes};

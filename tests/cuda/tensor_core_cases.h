@@ -1,8 +1,11 @@
 #pragma once
 
+#include <initializer_list>
+#include <string_view>
 #include <vector>
 
 #include "cuda/host/cases.h"
+#include "cuda/tensor_core/wgmma_shape.h"
 
 namespace kiln::cuda::test {
 
@@ -19,6 +22,8 @@ std::vector<Case> flash_attention_cases();
 std::vector<Case> byte_product_cases();
 std::vector<Case> packed_product_cases();
 std::vector<Case> sparse_product_cases();
+
+std::vector<tune::Tactic> tactics_of(std::string_view family, std::initializer_list<WgmmaTiling> tilings);
 
 /// Tactics that between them take every path of those kernels, which the shortlists of small problems do not.
 std::vector<tune::Tactic> tensor_core_tactics();

@@ -8,8 +8,6 @@
 namespace kiln::cuda {
 namespace {
 
-/// The last tile may reach this far beyond the last column.
-constexpr std::int64_t kWidestTile = 256;
 constexpr std::int64_t kBandColumns = 16;
 
 /// The elements between one column and the next.

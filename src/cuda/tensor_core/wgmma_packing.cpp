@@ -66,8 +66,6 @@ class Packer {
   }
 
   Tensor operator()(const Tensor& weights) const {
-    // The last tile may reach beyond the last column.
-    constexpr int kWidestTile = 256;
     const std::int64_t lines = (shape_.taps * shape_.steps_per_tap() * shape_.packed_columns()) + kWidestTile;
     Tensor packed = Tensor::zeros(shape_.type, {lines, shape_.weight_row_bytes() / shape_.element_bytes()});
     if (shape_.is_sparse) {

@@ -44,7 +44,7 @@ class Ranking {
   }
 
   void consider_tiles() {
-    const std::int64_t widest = std::min<std::int64_t>(256, round_up(shape_.columns, kPanel));
+    const std::int64_t widest = std::min<std::int64_t>(kWidestTile, round_up(shape_.columns, kPanel));
     for (const auto& [groups, slabs] : {std::pair{1, 1}, {1, 2}, {2, 1}, {3, 1}, {2, 2}}) {
       for (int columns = kPanel; columns <= widest; columns += kPanel) {
         const WgmmaTiling tile = {.groups = groups,

@@ -194,7 +194,7 @@ std::optional<WgmmaShape> packed_wgmma_shape(const fuse::Problem& problem, const
 WgmmaTiling WgmmaTiling::from(const tune::Tactic& tactic) {
   return {.groups = count_parameter(tactic, "groups", 4),
           .slabs = count_parameter(tactic, "slabs", 4),
-          .columns = count_parameter(tactic, "columns", 256),
+          .columns = count_parameter(tactic, "columns", kWidestTile),
           .teams = count_parameter(tactic, "teams", 2),
           .stages = count_parameter(tactic, "stages", kMostStages),
           .split = count_parameter(tactic, "split", 8),

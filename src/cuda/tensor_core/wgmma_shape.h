@@ -96,6 +96,9 @@ std::vector<WgmmaShape> wgmma_shapes(const fuse::Problem& problem, const DeviceI
 std::optional<WgmmaShape> packed_wgmma_shape(const fuse::Problem& problem, const DeviceInfo& device);
 
 inline constexpr int kMostStages = 24;
+/// In columns. Packed weights end in as many spare ones, since the last tile may reach beyond the last
+/// column.
+inline constexpr int kWidestTile = 256;
 
 struct WgmmaTiling {
   /// A team is `groups` warpgroups above one another, each with `slabs` slabs of 64 rows by `columns`.
